@@ -1,0 +1,14 @@
+//! One step of an x86-64 stack unwind. The BPF program and userspace run this same code.
+
+mod end;
+mod registers;
+mod rule;
+mod step;
+
+pub use end::UnwindEnd;
+pub use registers::Registers;
+pub use rule::Rule;
+pub use step::{Memory, step};
+
+/// A deeper stack is cut here, and counted as [`UnwindEnd::TooDeep`].
+pub const MAX_FRAMES: usize = 512;

@@ -1,0 +1,58 @@
+use bytemuck::{Pod, Zeroable};
+
+use super::Registers;
+
+/// How to find the caller's frame, in eight bytes.
+///
+/// The CFA is the stack pointer before the call; the return address lies just below it.
+/// Besides `rbp` only `rbx` is restored, since the dynamic linker's resolver bases its CFA on it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C, align(8))]
+pub struct Rule {
+    pub offset: i32,
+    pub kind: u8,
+    /// A DWARF register number.
+    pub register: u8,
+    /// Where `rbp` is saved, in words from the CFA, or one of the `SLOT_` values.
+    pub bp_slot: i8,
+    /// The same for `rbx`.
+    pub bx_slot: i8,
+}
+
+impl Rule {
+    /// A gap in a file's unwind information: a frame pointer is followed only if it looks sound.
+    pub const GAP: u8 = 0;
+    /// Code that keeps frame pointers in place of unwind information, as Go and JITs do.
+    pub const FRAME_POINTER: u8 = 1;
+    /// CFA = `register` + `offset`.
+    pub const OFFSET: u8 = 2;
+    /// CFA = the word at `register` + `offset`: a realigned stack.
+    pub const INDIRECT: u8 = 3;
+    /// CFA = 8 + the word at `register` + `offset`: the same in hand-written assembly.
+    pub const INDIRECT_PLUS_WORD: u8 = 4;
+    /// A 16-byte PLT stub that has pushed one word from byte `offset` on.
+    pub const PLT: u8 = 5;
+    /// The kernel's signal frame.
+    pub const SIGNAL: u8 = 6;
+    /// CFA = `rsp` + `offset`, with the return address in `register`, as in `vfork`.
+    pub const RETURN_IN_REGISTER: u8 = 7;
+    /// An entry point: there is no caller.
+    pub const OUTERMOST: u8 = 8;
+    pub const UNSUPPORTED: u8 = 9;
+
+    /// The register still holds the caller's value.
+    pub const SLOT_UNCHANGED: i8 = 0;
+    /// The caller's value cannot be recovered.
+    pub const SLOT_LOST: i8 = 1;
+    /// The caller's value is at the address in `rbp`.
+    pub const SLOT_AT_BP: i8 = 2;
+
+    pub const fn of_kind(kind: u8) -> Self {
+        Self { offset: 0, kind, register: 0, bp_slot: 0, bx_slot: 0 }
+    }
+
+    /// CFA = `rsp` + `offset`, with nothing saved.
+    pub const fn frameless(offset: i32) -> Self {
+        Self { offset, register: Registers::SP, ..Self::of_kind(Self::OFFSET) }
+    }
+}

@@ -1,0 +1,147 @@
+use super::{Registers, Rule, UnwindEnd};
+
+/// The stack being unwound.
+pub trait Memory {
+    fn word(&mut self, address: u64) -> Option<u64>;
+}
+
+impl<F: FnMut(u64) -> Option<u64>> Memory for F {
+    fn word(&mut self, address: u64) -> Option<u64> {
+        self(address)
+    }
+}
+
+const WORD: u64 = 8;
+/// A frame pointer further than this above the stack pointer is taken for an ordinary value.
+const LARGEST_FRAME: u64 = 1 << 20;
+/// Offsets in the `ucontext_t` that a signal trampoline's stack pointer points to.
+const SIGNAL_BP: u64 = 120;
+const SIGNAL_BX: u64 = 128;
+const SIGNAL_SP: u64 = 160;
+const SIGNAL_IP: u64 = 168;
+
+const SP_BIT: u32 = 1 << Registers::SP;
+const BP_BIT: u32 = 1 << Registers::BP;
+const BX_BIT: u32 = 1 << Registers::BX;
+
+/// Turns a frame's registers into its caller's, or says why the walk ends at this frame.
+#[inline(always)]
+pub fn step(
+    rule: Rule,
+    registers: &mut Registers,
+    memory: &mut impl Memory,
+) -> Result<(), UnwindEnd> {
+    let offset = i64::from(rule.offset) as u64;
+    let sp = registers.sp();
+    let cfa = match rule.kind {
+        Rule::OFFSET => base(rule, registers)?.wrapping_add(offset),
+        Rule::INDIRECT | Rule::INDIRECT_PLUS_WORD => {
+            let extra = u64::from(rule.kind - Rule::INDIRECT) * WORD;
+            read(memory, base(rule, registers)?.wrapping_add(offset))?.wrapping_add(extra)
+        }
+        Rule::PLT => sp.wrapping_add(if registers.ip & 15 >= offset { 2 * WORD } else { WORD }),
+        Rule::GAP | Rule::FRAME_POINTER => return follow_frame_pointer(rule, registers, memory),
+        Rule::SIGNAL => return leave_signal_frame(registers, memory),
+        Rule::RETURN_IN_REGISTER => {
+            return arrive(registers, base(rule, registers)?, sp.wrapping_add(offset));
+        }
+        Rule::OUTERMOST => return Err(UnwindEnd::Whole),
+        _ => return Err(UnwindEnd::UnsupportedRule),
+    };
+    if cfa <= sp {
+        return Err(UnwindEnd::BadFrame);
+    }
+    // `rbx` first: its slot may be given relative to this frame's `rbp`.
+    restore(Registers::BX, rule.bx_slot, cfa, registers, memory)?;
+    restore(Registers::BP, rule.bp_slot, cfa, registers, memory)?;
+    arrive(registers, read(memory, cfa.wrapping_sub(WORD))?, cfa)
+}
+
+#[inline(always)]
+fn base(rule: Rule, registers: &Registers) -> Result<u64, UnwindEnd> {
+    registers.get(rule.register).ok_or(UnwindEnd::UnsupportedRule)
+}
+
+#[inline(always)]
+fn read(memory: &mut impl Memory, address: u64) -> Result<u64, UnwindEnd> {
+    memory.word(address).ok_or(UnwindEnd::Unreadable)
+}
+
+#[inline(always)]
+fn restore(
+    number: u8,
+    slot: i8,
+    cfa: u64,
+    registers: &mut Registers,
+    memory: &mut impl Memory,
+) -> Result<(), UnwindEnd> {
+    let address = match slot {
+        Rule::SLOT_UNCHANGED => return Ok(()),
+        Rule::SLOT_LOST => {
+            registers.known &= !(1 << number);
+            return Ok(());
+        }
+        Rule::SLOT_AT_BP => registers.general[Registers::BP as usize],
+        words => cfa.wrapping_add((i64::from(words) * WORD as i64) as u64),
+    };
+    // Compilers leave the rule in place after an epilogue has popped the register.
+    if address >= registers.sp() && address < cfa {
+        registers.set(number, read(memory, address)?);
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn arrive(registers: &mut Registers, return_address: u64, sp: u64) -> Result<(), UnwindEnd> {
+    registers.ip = return_address;
+    registers.general[Registers::SP as usize] = sp;
+    registers.known &= SP_BIT | BP_BIT | BX_BIT;
+    registers.after_call = 1;
+    registers.by_frame_pointer = 0;
+    // Some runtimes mark the bottom of a stack with a null return address, but so does garbage.
+    if return_address == 0 { Err(UnwindEnd::BadFrame) } else { Ok(()) }
+}
+
+#[inline(always)]
+fn follow_frame_pointer(
+    rule: Rule,
+    registers: &mut Registers,
+    memory: &mut impl Memory,
+) -> Result<(), UnwindEnd> {
+    let frame = registers.get(Registers::BP).ok_or(UnwindEnd::NoRule)?;
+    let kept_by_convention = rule.kind == Rule::FRAME_POINTER;
+    if frame == 0 && kept_by_convention && registers.by_frame_pointer != 0 {
+        return Err(UnwindEnd::Whole);
+    }
+    // Go switches stacks, so its chain may lead anywhere.
+    let nearby = frame.wrapping_sub(registers.sp()) < LARGEST_FRAME;
+    if !frame.is_multiple_of(WORD) || !(nearby || kept_by_convention) {
+        return Err(UnwindEnd::NoRule);
+    }
+    let next_frame = memory.word(frame).ok_or(UnwindEnd::NoRule)?;
+    let return_address = memory.word(frame.wrapping_add(WORD)).ok_or(UnwindEnd::NoRule)?;
+    if next_frame == frame {
+        return Err(UnwindEnd::BadFrame);
+    }
+    registers.set(Registers::BP, next_frame);
+    registers.known &= !BX_BIT;
+    arrive(registers, return_address, frame.wrapping_add(2 * WORD))?;
+    registers.by_frame_pointer = 1;
+    Ok(())
+}
+
+#[inline(always)]
+fn leave_signal_frame(
+    registers: &mut Registers,
+    memory: &mut impl Memory,
+) -> Result<(), UnwindEnd> {
+    let context = registers.sp();
+    registers.known = 0;
+    registers.set(Registers::BP, read(memory, context.wrapping_add(SIGNAL_BP))?);
+    registers.set(Registers::BX, read(memory, context.wrapping_add(SIGNAL_BX))?);
+    registers.set(Registers::SP, read(memory, context.wrapping_add(SIGNAL_SP))?);
+    registers.ip = read(memory, context.wrapping_add(SIGNAL_IP))?;
+    registers.after_call = 0;
+    registers.by_frame_pointer = 0;
+    Ok(())
+}

@@ -1,0 +1,179 @@
+use std::fs::File;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
+use object::{Endianness, FileKind, elf};
+
+use super::eh_frame::EhFrameIndex;
+use super::image::Image;
+
+/// Real files have tens of sections; the rest of a damaged table is ignored.
+const MAX_SECTIONS: usize = 512;
+const MAX_SEGMENTS: usize = 64;
+const MAX_SECTION_NAME: usize = 64;
+const MAX_BUILD_ID: usize = 64;
+
+#[derive(Debug, thiserror::Error)]
+pub enum BinaryError {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("not an ELF file")]
+    NotElf,
+    #[error("damaged ELF file: {0}")]
+    Damaged(#[from] object::Error),
+}
+
+struct Segment {
+    address: u64,
+    file: Range<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Section {
+    pub name: String,
+    pub addresses: Range<u64>,
+    /// Empty for a section with no bytes in the file.
+    pub file: Range<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Headers {
+    segments: Vec<Segment>,
+    sections: Vec<Section>,
+    build_id: Option<Vec<u8>>,
+    is_x86_64: bool,
+    pub entry: u64,
+    pub eh_frame_hdr: Option<u64>,
+}
+
+/// An ELF file. Opening reads its headers; everything else is read on demand.
+pub struct Binary {
+    image: Image,
+    pub(super) headers: Headers,
+    pub(super) eh_frame: OnceLock<Option<EhFrameIndex>>,
+}
+
+impl Binary {
+    pub fn map(file: &File) -> Result<Self, BinaryError> {
+        Self::parse(Image::map(file)?)
+    }
+
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, BinaryError> {
+        Self::parse(Image::Owned(bytes))
+    }
+
+    pub fn own_vdso() -> Result<Self, BinaryError> {
+        Self::parse(Image::own_vdso()?)
+    }
+
+    fn parse(image: Image) -> Result<Self, BinaryError> {
+        let headers = match FileKind::parse(&*image) {
+            Ok(FileKind::Elf64) => read_headers::<elf::FileHeader64<Endianness>>(&image)?,
+            Ok(FileKind::Elf32) => read_headers::<elf::FileHeader32<Endianness>>(&image)?,
+            _ => return Err(BinaryError::NotElf),
+        };
+        Ok(Self { image, headers, eh_frame: OnceLock::new() })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.image
+    }
+
+    pub fn build_id(&self) -> Option<&[u8]> {
+        self.headers.build_id.as_deref()
+    }
+
+    pub fn is_x86_64(&self) -> bool {
+        self.headers.is_x86_64
+    }
+
+    pub fn section(&self, name: &str) -> Option<&Section> {
+        self.headers.sections.iter().find(|section| section.name == name)
+    }
+
+    pub fn address_of(&self, file_offset: u64) -> Option<u64> {
+        let segment = self.headers.segments.iter().find(|s| s.file.contains(&file_offset))?;
+        segment.address.checked_add(file_offset - segment.file.start)
+    }
+
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        Some(self.file_range_from(address)?.start)
+    }
+
+    /// The loaded bytes from `address` to the end of its segment.
+    pub fn bytes_at(&self, address: u64) -> Option<&[u8]> {
+        let range = self.file_range_from(address)?;
+        self.image.get(range.start as usize..(range.end as usize).min(self.image.len()))
+    }
+
+    /// Each loaded part of the file offsets in `range`, with the address of its start.
+    pub(super) fn loaded_parts(
+        &self,
+        range: Range<u64>,
+    ) -> impl Iterator<Item = (Range<u64>, u64)> {
+        self.headers.segments.iter().filter_map(move |segment| {
+            let part = range.start.max(segment.file.start)..range.end.min(segment.file.end);
+            let address = segment.address.checked_add(part.start - segment.file.start)?;
+            (!part.is_empty()).then_some((part, address))
+        })
+    }
+
+    fn file_range_from(&self, address: u64) -> Option<Range<u64>> {
+        self.headers.segments.iter().find_map(|segment| {
+            let start = segment.file.start.checked_add(address.checked_sub(segment.address)?)?;
+            (start < segment.file.end).then_some(start..segment.file.end)
+        })
+    }
+}
+
+fn span(start: u64, length: u64) -> Range<u64> {
+    start..start.saturating_add(length)
+}
+
+fn read_headers<Elf: FileHeader<Endian = Endianness>>(data: &[u8]) -> object::Result<Headers> {
+    let header = Elf::parse(data)?;
+    let endian = header.endian()?;
+    let mut headers = Headers {
+        entry: header.e_entry(endian).into(),
+        is_x86_64: header.is_class_64() && header.e_machine(endian) == elf::EM_X86_64,
+        ..Headers::default()
+    };
+    for segment in header.program_headers(endian, data)?.iter().take(MAX_SEGMENTS) {
+        let address = segment.p_vaddr(endian).into();
+        let (offset, size) = segment.file_range(endian);
+        match segment.p_type(endian) {
+            elf::PT_LOAD => headers.segments.push(Segment { address, file: span(offset, size) }),
+            elf::PT_GNU_EH_FRAME => headers.eh_frame_hdr = Some(address),
+            _ if headers.build_id.is_none() => {
+                headers.build_id = find_build_id::<Elf>(segment.notes(endian, data), endian);
+            }
+            _ => {}
+        }
+    }
+    // A program runs without its section table, so a damaged one costs only the sections.
+    let table = header.sections(endian, data).unwrap_or_default();
+    for section in table.iter().take(MAX_SECTIONS) {
+        if headers.build_id.is_none() {
+            headers.build_id = find_build_id::<Elf>(section.notes(endian, data), endian);
+        }
+        let name = table.section_name(endian, section).unwrap_or_default();
+        let (offset, size) = section.file_range(endian).unwrap_or_default();
+        headers.sections.push(Section {
+            name: String::from_utf8_lossy(&name[..name.len().min(MAX_SECTION_NAME)]).into_owned(),
+            addresses: span(section.sh_addr(endian).into(), section.sh_size(endian).into()),
+            file: span(offset, size),
+        });
+    }
+    Ok(headers)
+}
+
+fn find_build_id<Elf: FileHeader>(
+    notes: object::Result<Option<object::read::elf::NoteIterator<'_, Elf>>>,
+    endian: Elf::Endian,
+) -> Option<Vec<u8>> {
+    let note = notes.ok()??.map_while(Result::ok).take(MAX_SECTIONS).find(|note| {
+        note.name() == elf::ELF_NOTE_GNU && note.n_type(endian) == elf::NT_GNU_BUILD_ID
+    })?;
+    (1..=MAX_BUILD_ID).contains(&note.desc().len()).then(|| note.desc().to_vec())
+}

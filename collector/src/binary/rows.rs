@@ -1,0 +1,123 @@
+//! Compiles `.eh_frame` into rows, for any part of a file on demand.
+
+use std::ops::Range;
+
+use collector_common::unwind::Rule;
+use gimli::UnwindContext;
+
+use super::eh_frame::{Entries, Entry};
+use super::{Binary, cfi};
+
+/// A rule that holds from `start` up to the next row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Row {
+    pub start: u64,
+    pub rule: Rule,
+}
+
+/// Bounds the work that a damaged file can cause in one call.
+const MAX_CFI_BYTES: usize = 16 << 20;
+
+impl Binary {
+    /// The rule at one address. Callers that ask often keep the answer.
+    pub fn rule_at(&self, address: u64) -> Rule {
+        let rows = self.rows(address..address.saturating_add(1));
+        rows.first().map_or(Rule::of_kind(Rule::UNSUPPORTED), |row| row.rule)
+    }
+
+    /// Rows that cover all of `addresses`, in order, no two neighbours alike.
+    pub fn rows(&self, addresses: Range<u64>) -> Vec<Row> {
+        if !self.is_x86_64() {
+            return vec![Row { start: addresses.start, rule: Rule::of_kind(Rule::UNSUPPORTED) }];
+        }
+        let mut rows = Vec::new();
+        let mut covered = addresses.start;
+        let default = self.default_rule();
+        if let Some(entries) = self.unwind_entries() {
+            let mut context = Box::new(UnwindContext::new());
+            let mut budget = MAX_CFI_BYTES;
+            let first = entries.count_up_to(addresses.start).saturating_sub(1);
+            let last = entries.count_up_to(addresses.end.saturating_sub(1));
+            for entry in
+                (first..last).take(MAX_CFI_BYTES / 64).filter_map(|position| entries.get(position))
+            {
+                let Some(left) = budget.checked_sub(entry.entry_len() + entry.cie().entry_len())
+                else {
+                    break;
+                };
+                budget = left;
+                let part =
+                    entry.initial_address().max(covered)..entry.end_address().min(addresses.end);
+                if part.is_empty() {
+                    continue;
+                }
+                if covered < part.start {
+                    self.fill_gap(covered..part.start, default, &mut rows);
+                }
+                covered = part.end;
+                compile_entry(&entries, &entry, part, &mut context, &mut rows);
+            }
+        }
+        if covered < addresses.end {
+            self.fill_gap(covered..addresses.end, default, &mut rows);
+        }
+        tidy(rows)
+    }
+
+    /// Like [`Self::rows`], with file offsets in place of addresses.
+    pub fn rows_by_offset(&self, offsets: Range<u64>) -> Vec<Row> {
+        let mut rows = vec![Row { start: offsets.start, rule: Rule::of_kind(Rule::GAP) }];
+        let mut covered = offsets.start;
+        for (part, address) in self.loaded_parts(offsets) {
+            if part.start >= covered {
+                covered = part.end;
+                let found = self.rows(address..address.saturating_add(part.end - part.start));
+                rows.extend(
+                    found
+                        .into_iter()
+                        .map(|row| Row { start: row.start - address + part.start, ..row }),
+                );
+            }
+        }
+        tidy(rows)
+    }
+}
+
+fn compile_entry(
+    entries: &Entries<'_>,
+    entry: &Entry<'_>,
+    part: Range<u64>,
+    context: &mut UnwindContext<usize>,
+    rows: &mut Vec<Row>,
+) {
+    if entry.is_signal_trampoline() {
+        return rows.push(Row { start: part.start, rule: Rule::of_kind(Rule::SIGNAL) });
+    }
+    let mut covered = part.start;
+    if let Ok(mut table) = entry.rows(&entries.section, &entries.bases, context) {
+        while covered < part.end
+            && let Ok(Some(row)) = table.next_row()
+        {
+            if row.end_address() > covered {
+                rows.push(Row { start: covered, rule: cfi::compile(row, &entries.section) });
+                covered = row.end_address();
+            }
+        }
+    }
+    if covered < part.end {
+        rows.push(Row { start: covered, rule: Rule::of_kind(Rule::UNSUPPORTED) });
+    }
+}
+
+/// Keeps the last of the rows that start together, and the first of those that say the same.
+fn tidy(mut rows: Vec<Row>) -> Vec<Row> {
+    rows.dedup_by(|later, earlier| {
+        let same_start = later.start == earlier.start;
+        if same_start {
+            *earlier = *later;
+        }
+        same_start
+    });
+    rows.dedup_by_key(|row| row.rule);
+    rows
+}

@@ -1,0 +1,1 @@
+//! Live capture: load, attach, drain.

@@ -1,0 +1,79 @@
+use std::collections::{BTreeMap, VecDeque};
+
+use super::Mapping;
+
+/// A process that remaps without end must not grow our memory with it.
+const MAX_REPLACED: usize = 4096;
+
+#[derive(Clone)]
+struct Timed {
+    mapping: Mapping,
+    since: u64,
+}
+
+/// The mappings of one program image over time. The kernel reports no unmapping, so a mapping
+/// lasts until another takes its place.
+#[derive(Clone, Default)]
+pub struct AddressSpace {
+    current: BTreeMap<u64, Timed>,
+    /// Oldest first, each with the time at which it was replaced.
+    replaced: VecDeque<(Timed, u64)>,
+}
+
+impl AddressSpace {
+    /// Returns whether some address changed its meaning.
+    pub fn map(&mut self, mapping: Mapping, time: u64) -> bool {
+        if mapping.start >= mapping.end {
+            return false;
+        }
+        let (start, end) = (mapping.start, mapping.end);
+        let mut changed = false;
+        let mut since = time;
+        while let Some(old) = self.take_overlapping(start, end) {
+            let piece = |start, end| Timed { mapping: old.mapping.slice(start, end), ..old };
+            if old.mapping.start < start {
+                self.current.insert(old.mapping.start, piece(0, start));
+            }
+            if old.mapping.end > end {
+                self.current.insert(end, piece(end, u64::MAX));
+            }
+            let covered = piece(start, end);
+            let same_bytes = covered.mapping.module == mapping.module
+                && covered.mapping.offset == mapping.file_offset(covered.mapping.start);
+            if same_bytes {
+                since = since.min(old.since);
+            } else {
+                changed = true;
+                self.replaced.push_back((covered, time));
+            }
+        }
+        self.replaced.drain(..self.replaced.len().saturating_sub(MAX_REPLACED));
+        self.current.insert(start, Timed { mapping, since });
+        changed
+    }
+
+    fn take_overlapping(&mut self, start: u64, end: u64) -> Option<Timed> {
+        let (&key, last) = self.current.range(..end).next_back()?;
+        (last.mapping.end > start).then(|| self.current.remove(&key))?
+    }
+
+    /// What `address` meant at `time`.
+    pub fn find(&self, address: u64, time: u64) -> Option<&Mapping> {
+        let later = self.replaced.partition_point(|(_, until)| *until <= time);
+        let earlier_meaning = self.replaced.range(later..).map(|(old, _)| old);
+        let present_meaning = self.current.range(..=address).next_back().map(|(_, now)| now);
+        earlier_meaning
+            .chain(present_meaning)
+            .find(|timed| timed.mapping.contains(address) && timed.since <= time)
+            .map(|timed| &timed.mapping)
+    }
+
+    /// The present mappings, by address.
+    pub fn mappings(&self) -> impl Iterator<Item = &Mapping> {
+        self.current.values().map(|timed| &timed.mapping)
+    }
+
+    pub(super) fn forget_before(&mut self, time: u64) {
+        self.replaced.retain(|(_, until)| *until >= time);
+    }
+}

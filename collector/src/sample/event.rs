@@ -1,0 +1,33 @@
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sampling {
+    Frequency(u64),
+    Period(u64),
+}
+
+/// One sampled event, and what became of the samples that are not in the profile.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Event {
+    /// As perf spells it, with modifiers: `cycles:ppp`.
+    pub name: String,
+    /// The `precise_ip` that it was opened with. Only the samples show whether that was honoured.
+    pub precise_level: u8,
+    /// Its period is in nanoseconds: `cpu-clock` or `task-clock`.
+    pub is_clock: bool,
+    /// It measures the passing of time, as clocks and cycles do, so a late stack is a fair sample.
+    pub measures_time: bool,
+    pub sampling: Option<Sampling>,
+    /// The event's own count for the profiled tasks, where it can be set against the periods.
+    pub count: Option<u64>,
+    /// Samples that are missing, by reason in snake case.
+    pub lost: BTreeMap<String, u64>,
+    /// Nanoseconds for which it was enabled, summed over tasks or CPUs; 0 when unknown.
+    pub enabled_ns: u64,
+    /// The part of that for which another event had the counter.
+    pub multiplexed_ns: u64,
+    /// The part of that for which the kernel had throttled it.
+    pub throttled_ns: u64,
+    /// Things counted that cost no sample, in snake case: `stack_copies`, `stack_collisions`.
+    pub counters: BTreeMap<String, u64>,
+}

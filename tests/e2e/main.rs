@@ -1,0 +1,1 @@
+//! End-to-end tests of the `collector` binary. Run them with `cargo xtask test`.

@@ -1,0 +1,46 @@
+use std::env;
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::Profile;
+
+/// The binary under test: `TEST_COLLECTOR`, or the one built with the same profile as the tests.
+pub fn collector_path() -> PathBuf {
+    let beside_tests = || env::current_exe().unwrap().ancestors().nth(2).unwrap().join("collector");
+    let path = env::var_os("TEST_COLLECTOR").map_or_else(beside_tests, PathBuf::from);
+    assert!(path.exists(), "{} is not built: run `cargo xtask test`", path.display());
+    path
+}
+
+/// The binary, with none of the variables that change what it does.
+pub fn collector() -> Command {
+    let mut command = Command::new(collector_path());
+    for name in ["SUDO_UID", "SUDO_GID", "SUDO_USER", "DEBUGINFOD_URLS", "NO_COLOR"] {
+        command.env_remove(name);
+    }
+    command
+}
+
+/// Runs a command to its end, and returns its standard output and error.
+pub fn succeed(command: &mut Command) -> (String, String) {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));
+    assert!(output.status.success(), "{command:?}: {}\n{stdout}\n{stderr}", output.status);
+    (stdout, stderr)
+}
+
+pub struct Run {
+    pub profile: Profile,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// `collector run -o profile.json ARGUMENTS`, which must succeed.
+pub fn record<S: AsRef<OsStr>>(arguments: impl IntoIterator<Item = S>) -> Run {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("profile.json");
+    let (stdout, stderr) = succeed(collector().args(["run", "-o"]).arg(&path).args(arguments));
+    Run { profile: Profile::read(&path), stdout, stderr }
+}

@@ -1,0 +1,43 @@
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+
+use crate::succeed;
+
+pub fn workload_source(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("workloads").join(name)
+}
+
+fn build(compiler: &mut Command, source: &str, output: &Path, flags: &[&str]) -> PathBuf {
+    succeed(compiler.arg(workload_source(source)).arg("-o").arg(output).args(flags));
+    output.to_owned()
+}
+
+/// Compiles a file of `tests/workloads` with `cc -O2`, and returns `output`.
+pub fn build_c(source: &str, output: &Path, flags: &[&str]) -> PathBuf {
+    build(Command::new("cc").arg("-O2"), source, output, flags)
+}
+
+pub fn build_rust(source: &str, output: &Path, flags: &[&str]) -> PathBuf {
+    build(Command::new("rustc").args(["-O", "--edition=2024"]), source, output, flags)
+}
+
+/// A process that ends with the test.
+pub struct Background(pub Child);
+
+impl Background {
+    pub fn start(command: &mut Command) -> Self {
+        Self(command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.0.id()
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        // It may have ended by itself.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
