@@ -1,11 +1,13 @@
 //! What the end-to-end tests share: the binary, workloads built from source, and JSON profiles.
 
 mod collector;
+mod guest;
 mod profile;
 mod skip;
 mod workload;
 
 pub use collector::{Run, collector, collector_path, record, succeed};
+pub use guest::{GUEST_KERNELS, Guest};
 pub use profile::{Event, Frame, Profile, Stack};
 pub use skip::{has_program, is_root, report_skip};
 pub use workload::{Background, build_c, build_rust, workload_source};

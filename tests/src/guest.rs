@@ -1,0 +1,70 @@
+//! Shell scripts run as root in an emulated guest with a simulated precise PMU (`tests/guest`).
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{Profile, collector_path, has_program, succeed};
+
+/// The kernel series that have the simulated PMU.
+pub const GUEST_KERNELS: [&str; 2] = ["6.1", "6.12"];
+
+/// One boot takes a while, so put several checks in each script.
+pub struct Guest {
+    arguments: Vec<String>,
+    folder: TempDir,
+}
+
+impl Guest {
+    /// The rig unpacks Debian's packages, and builds its module with their compiler.
+    pub fn is_available() -> bool {
+        ["apt-get", "dpkg", "gcc-12", "make"].into_iter().all(has_program)
+    }
+
+    pub fn new(kernel: &str) -> Self {
+        Self { arguments: vec!["--kernel".into(), kernel.into()], folder: TempDir::new().unwrap() }
+    }
+
+    /// Sets a parameter of the PMU at boot. A script changes one with `pmu NAME VALUE`.
+    pub fn param(mut self, name: &str, value: impl std::fmt::Display) -> Self {
+        self.arguments.extend(["--param".into(), format!("{name}={value}")]);
+        self
+    }
+
+    pub fn without_pmu(mut self) -> Self {
+        self.arguments.push("--no-pmu".into());
+        self
+    }
+
+    /// A file in the script's working directory, which both sides can write. Build workloads here.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    pub fn profile(&self, name: &str) -> Profile {
+        Profile::read(&self.path(name))
+    }
+
+    /// Runs `script` under `bash -eu`, with the binary under test on its path as `collector`.
+    /// It must succeed. Returns its standard output and error.
+    pub fn run(&self, script: &str) -> (String, String) {
+        const PRELUDE: &str = r#"PATH=$1:$PATH
+            pmu() { echo "$2" >"/sys/module/precise_pmu/parameters/$1"; }
+            trap 'echo "failed: $BASH_COMMAND" >&2' ERR"#;
+        let binary = collector_path();
+        succeed(
+            Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("guest/vm"))
+                .current_dir(self.folder.path())
+                .env("OUT", self.folder.path())
+                .args(&self.arguments)
+                .args(["--", "bash", "-euc", &format!("{PRELUDE}\n{script}"), "script"])
+                .arg(binary.parent().unwrap()),
+        )
+    }
+}
