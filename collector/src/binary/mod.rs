@@ -1,12 +1,16 @@
 //! What one ELF file says: its code, function bounds and unwind rows.
 //! Addresses here are the file's own virtual addresses.
 
+mod aliases;
 mod cfi;
 mod eh_frame;
 mod elf;
 mod gaps;
 mod image;
 mod rows;
+mod symbols;
 
+pub use aliases::{Binding, alias_rank};
 pub use elf::{Binary, BinaryError, Section};
 pub use rows::Row;
+pub use symbols::{ElfSymbol, MAX_NAME, SymbolKind, SymbolSource, SymbolTable};

@@ -1,6 +1,7 @@
 //! The things that get mapped (files, the vDSO, JIT code, the kernel), and how to reach their bytes.
 
 mod live;
+mod missing;
 
 use std::fs::File;
 use std::hash::{Hash, Hasher};
@@ -10,8 +11,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 pub use live::{LiveModules, MappedFile};
+pub use missing::Missing;
 
-use crate::binary::Binary;
+use crate::binary::{Binary, SymbolKind, SymbolSource, SymbolTable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ModuleKind {
@@ -32,6 +34,7 @@ pub struct Module {
     build_id: Option<Vec<u8>>,
     file: Option<File>,
     binary: OnceLock<Option<Arc<Binary>>>,
+    symbols: OnceLock<Option<SymbolTable>>,
 }
 
 impl Module {
@@ -43,7 +46,15 @@ impl Module {
     ) -> Arc<Self> {
         static NEXT_ID: AtomicU32 = AtomicU32::new(1);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Arc::new(Self { id, path, kind, build_id, file, binary: OnceLock::new() })
+        Arc::new(Self {
+            id,
+            path,
+            kind,
+            build_id,
+            file,
+            binary: OnceLock::new(),
+            symbols: OnceLock::new(),
+        })
     }
 
     /// Unique in this process, and never 0.
@@ -64,12 +75,52 @@ impl Module {
         self.binary.get_or_init(|| open().map(Arc::new)).clone()
     }
 
+    /// Why its bytes (for the kernel, its symbols) are absent. Anonymous memory misses nothing.
+    pub fn missing(&self) -> Option<Missing> {
+        (self.kind != ModuleKind::Anonymous && self.binary().is_none()).then_some(Missing::NotFound)
+    }
+
+    /// Equal for modules with the same bytes, at whatever path and in whatever container.
+    pub fn content_id(&self) -> u64 {
+        self.id.into() // SKELETON
+    }
+
+    /// Copies machine code from `file_offset` on, the kernel's too, and returns how many bytes.
+    pub fn code_at(&self, file_offset: u64, buffer: &mut [u8]) -> usize {
+        let Some(binary) = self.binary() else { return 0 };
+        let code =
+            binary.address_of(file_offset).and_then(|at| binary.bytes_at(at)).unwrap_or_default();
+        let length = code.len().min(buffer.len());
+        buffer[..length].copy_from_slice(&code[..length]);
+        length
+    }
+
+    /// The symbol that holds `file_offset`, as the linker spells it: mangled, `.cold` and all.
+    pub fn raw_symbol_name(&self, file_offset: u64) -> Option<String> {
+        let symbol = self.symbols()?.at(self.binary()?.address_of(file_offset)?)?;
+        Some(String::from_utf8_lossy(symbol.name).into_owned())
+    }
+
+    /// The file offset of the function with this raw name. It searches the whole table.
+    pub fn offset_of_symbol(&self, name: &str) -> Option<u64> {
+        self.binary()?.offset_of(self.symbols()?.address_of(name)?)
+    }
+
+    fn symbols(&self) -> Option<&SymbolTable> {
+        let read = |source| SymbolTable::read(&self.binary()?, source, SymbolKind::Code);
+        self.symbols
+            .get_or_init(|| read(SymbolSource::Full).or_else(|| read(SymbolSource::Exported)))
+            .as_ref()
+    }
+
     /// The bounds, as file offsets, of the function or `.cold` part that holds `file_offset`: from
     /// `.eh_frame`, symbols, `.gopclntab`, a perf map or the kernel's symbols.
     pub fn function_at(&self, file_offset: u64) -> Option<Range<u64>> {
         let binary = self.binary()?;
         let address = binary.address_of(file_offset)?;
-        let bounds = binary.unwind_entry_at(address)?;
+        let bounds = binary
+            .unwind_entry_at(address)
+            .or_else(|| Some(self.symbols()?.at(address)?.addresses))?;
         Some(
             file_offset.checked_sub(address - bounds.start)?
                 ..file_offset.checked_add(bounds.end - address)?,

@@ -34,8 +34,13 @@ impl Symbolizer {
     pub fn symbolize(&mut self, module: &Module, file_offsets: &[u64]) -> Vec<Symbol> {
         let unnamed = |offset: &u64| {
             let start = module.function_at(*offset).map_or(*offset, |bounds| bounds.start);
-            let outer =
-                Line { function: format!("{}+{start:#x}", module.path).into(), ..Line::default() };
+            let outer = Line {
+                function: module
+                    .raw_symbol_name(*offset)
+                    .unwrap_or_else(|| format!("{}+{start:#x}", module.path))
+                    .into(),
+                ..Line::default()
+            };
             Symbol { outer, ..Symbol::default() }
         };
         file_offsets.iter().map(unnamed).collect() // SKELETON
