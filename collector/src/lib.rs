@@ -16,6 +16,7 @@ pub mod profile;
 pub mod sample;
 pub mod skid;
 pub mod symbolize;
+pub mod text;
 pub mod unwind;
 pub mod user;
 

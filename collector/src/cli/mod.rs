@@ -1,5 +1,6 @@
 //! The command line: one thin file a subcommand.
 
+pub mod presentation;
 mod run;
 
 use std::process::ExitCode;

@@ -15,7 +15,7 @@ pub use missing::Missing;
 
 use crate::binary::{Binary, SymbolKind, SymbolSource, SymbolTable};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ModuleKind {
     File,
     Vdso,

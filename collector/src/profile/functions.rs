@@ -1,0 +1,93 @@
+//! Frames as people read them: by function, whatever the address, line or process.
+
+use std::sync::Arc;
+
+use super::{Frame, Id, Table, Tables};
+use crate::HashMap;
+
+pub type FunctionId = Id<Function>;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Function {
+    pub name: Arc<str>,
+    pub module: Option<Arc<str>>,
+    pub kind: FunctionKind,
+    pub inlined: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum FunctionKind {
+    User,
+    Kernel,
+    /// It stands for the callers of a torn sample.
+    Skid,
+    /// Not a function: the process, thread name or the like that stacks are grouped under.
+    Group,
+}
+
+impl Function {
+    pub fn group(name: &str) -> Self {
+        Self { name: name.into(), module: None, kind: FunctionKind::Group, inlined: false }
+    }
+
+    /// The module without its directory.
+    pub fn module_name(&self) -> &str {
+        let module = self.module.as_deref().unwrap_or_default();
+        module.rsplit('/').next().unwrap_or(module)
+    }
+}
+
+/// The functions of each frame of a profile.
+pub struct Functions {
+    pub table: Table<Function>,
+    /// For each frame, an index into `runs`.
+    frames: Vec<u32>,
+    runs: Vec<Box<[FunctionId]>>,
+}
+
+impl Functions {
+    pub fn new(tables: &Tables) -> Self {
+        let (mut table, mut runs) = (Table::default(), Vec::new());
+        let mut known = HashMap::default();
+        let mut run_of = |frame: &Frame| {
+            *known.entry((frame.symbol, tables.module(frame), frame.kernel)).or_insert_with(|| {
+                let symbol = &tables.symbols[frame.symbol];
+                let kind = match frame.kernel {
+                    true => FunctionKind::Kernel,
+                    false if frame.address == 0 && *symbol.outer.function == *Frame::SKID => {
+                        FunctionKind::Skid
+                    }
+                    false => FunctionKind::User,
+                };
+                let lines = [&symbol.outer].into_iter().chain(symbol.inlined.iter().rev());
+                let functions = lines.enumerate().map(|(depth, line)| Function {
+                    name: Arc::clone(&line.function),
+                    module: tables.module(frame).cloned(),
+                    kind,
+                    inlined: depth > 0,
+                });
+                runs.push(functions.map(|function| table.intern(function)).collect());
+                runs.len() as u32 - 1
+            })
+        };
+        let frames = tables.frames.iter().map(|(_, frame)| run_of(frame)).collect();
+        Self { table, frames, runs }
+    }
+
+    /// The physical function, then those inlined into it, outermost first.
+    pub fn of(&self, frame: Id<Frame>) -> &[FunctionId] {
+        &self.runs[self.frames[frame.index()] as usize]
+    }
+
+    pub fn physical(&self, frame: Id<Frame>) -> FunctionId {
+        self.of(frame)[0]
+    }
+}
+
+impl std::ops::Index<FunctionId> for Functions {
+    type Output = Function;
+
+    fn index(&self, id: FunctionId) -> &Function {
+        &self.table[id]
+    }
+}

@@ -1,0 +1,105 @@
+//! What the samples of one event add up to.
+
+use std::collections::BTreeMap;
+
+use super::Profile;
+use crate::sample::{UnwindEnd, Weight};
+use crate::skid::{RepairEvidence, SkidKind, Unchecked, Verdict};
+
+/// Counts of samples, but for the two weights.
+#[derive(Clone, Debug, Default)]
+pub struct Totals {
+    pub weight: Weight,
+    /// The part of `weight` that fell on idle CPUs.
+    pub idle: Weight,
+    /// The event was asked to be precise, and its samples bear that out.
+    pub precise: bool,
+    pub exact: u64,
+    pub consistent: u64,
+    pub repaired: u64,
+    pub torn: u64,
+    pub unchecked: BTreeMap<Unchecked, u64>,
+    pub skid: BTreeMap<SkidKind, u64>,
+    pub evidence: BTreeMap<RepairEvidence, u64>,
+    pub unwind: BTreeMap<UnwindEnd, u64>,
+    /// Samples whose stack has an inferred frame.
+    pub inferred: u64,
+}
+
+impl Profile {
+    pub fn totals(&self, event: u16) -> Totals {
+        let tables = &self.tables;
+        let mut has_inferred = vec![None; tables.chains.count()];
+        let mut totals = Totals::default();
+        for (entry, weight) in self.entries_of(event) {
+            let count = |sum: &mut u64| *sum = sum.saturating_add(weight.samples);
+            totals.weight += weight;
+            if self.is_idle(entry) {
+                totals.idle += weight;
+            }
+            if entry.exact {
+                count(&mut totals.exact);
+            }
+            count(match entry.verdict {
+                Verdict::Consistent => &mut totals.consistent,
+                Verdict::Repaired => &mut totals.repaired,
+                Verdict::Torn => &mut totals.torn,
+                Verdict::Unchecked(reason) => totals.unchecked.entry(reason).or_default(),
+            });
+            if let Some(kind) = entry.skid {
+                count(totals.skid.entry(kind).or_default());
+            }
+            if let Some(evidence) = entry.evidence {
+                count(totals.evidence.entry(evidence).or_default());
+            }
+            if let Some(end) = entry.unwind {
+                count(totals.unwind.entry(end).or_default());
+            }
+            let callers = entry.repaired.callers;
+            let look = || tables.chains[callers].iter().any(|&id| tables.frames[id].inferred);
+            if *has_inferred[callers.index()].get_or_insert_with(look) {
+                count(&mut totals.inferred);
+            }
+        }
+        totals.precise = self.events[usize::from(event)].precise_level > 0
+            && (totals.exact > 0 || totals.checked() > 0 || totals.weight.samples == 0);
+        totals
+    }
+
+    /// The totals of each event, with its index.
+    pub fn all_totals(&self) -> impl Iterator<Item = (u16, Totals)> {
+        (0..=u16::MAX).take(self.events.len()).map(|event| (event, self.totals(event)))
+    }
+}
+
+impl Totals {
+    pub fn flagged(&self) -> u64 {
+        self.repaired.saturating_add(self.torn)
+    }
+
+    pub fn checked(&self) -> u64 {
+        self.consistent.saturating_add(self.flagged())
+    }
+
+    /// `None` where skid does not apply, or no sample could be checked for it.
+    pub fn outside_top_frame(&self) -> Option<u64> {
+        (self.checked() > 0).then(|| self.flagged())
+    }
+
+    /// Samples by verdict, in the order of [`Verdict::NAMES`].
+    pub fn verdicts(&self) -> [(&'static str, u64); 4] {
+        let unchecked = self.weight.samples.saturating_sub(self.checked());
+        let counts = [self.consistent, self.repaired, self.torn, unchecked];
+        std::array::from_fn(|index| (Verdict::NAMES[index], counts[index]))
+    }
+
+    /// What shares are taken of: the period, or samples for an event that has no periods.
+    pub fn amount(&self, weight: Weight) -> u64 {
+        if self.weight.period > 0 { weight.period } else { weight.samples }
+    }
+}
+
+/// 0 for an empty whole.
+pub fn percent(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
+}

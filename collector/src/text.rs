@@ -1,0 +1,91 @@
+//! Text that profiled processes chose, made harmless.
+
+use std::borrow::Cow;
+
+/// `text` with everything that could steer a terminal, end a line or break XML written as an
+/// escape. Applying it twice changes nothing more.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.chars().any(is_unsafe) {
+        return Cow::Borrowed(text);
+    }
+    let mut safe = String::with_capacity(text.len() + 8);
+    for character in text.chars() {
+        match character {
+            _ if !is_unsafe(character) => safe.push(character),
+            '\n' | '\r' | '\t' => safe.extend(character.escape_default()),
+            '\0'..='\x7f' => safe.push_str(&format!("\\x{:02x}", u32::from(character))),
+            _ => safe.extend(character.escape_unicode()),
+        }
+    }
+    Cow::Owned(safe)
+}
+
+/// Control characters, line separators, marks that reorder text, and what XML forbids.
+pub fn is_unsafe(character: char) -> bool {
+    character.is_control()
+        || matches!(
+            character,
+            '\u{61c}'
+                | '\u{200e}'..='\u{200f}'
+                | '\u{2028}'..='\u{202e}'
+                | '\u{2066}'..='\u{2069}'
+                | '\u{feff}'
+                | '\u{fffe}'..='\u{ffff}'
+        )
+}
+
+/// [`printable`] text for an XML or HTML element or quoted attribute.
+pub fn markup(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in printable(text).chars() {
+        match character {
+            '&' => safe.push_str("&amp;"),
+            '<' => safe.push_str("&lt;"),
+            '>' => safe.push_str("&gt;"),
+            '"' => safe.push_str("&quot;"),
+            '\'' => safe.push_str("&#39;"),
+            _ => safe.push(character),
+        }
+    }
+    safe
+}
+
+/// `1,234,567`.
+pub fn thousands(number: u64) -> String {
+    let digits = number.to_string();
+    let mut grouped = String::new();
+    for (index, digit) in digits.chars().enumerate() {
+        if index > 0 && (digits.len() - index).is_multiple_of(3) {
+            grouped.push(',');
+        }
+        grouped.push(digit);
+    }
+    grouped
+}
+
+/// `1 sample`, `1,200 samples`.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", thousands(number), if number == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_what_steers_a_terminal() {
+        let safe = printable("a\x1b[2J\n\u{9b}\u{202e}é\0");
+        assert_eq!(safe, r"a\x1b[2J\n\u{9b}\u{202e}é\x00");
+        assert_eq!(printable(&safe), safe);
+    }
+
+    #[test]
+    fn escapes_markup() {
+        assert_eq!(markup("<a b='&\"'>\x07"), r"&lt;a b=&#39;&amp;&quot;&#39;&gt;\x07");
+    }
+
+    #[test]
+    fn groups_digits() {
+        assert_eq!([0, 999, 1000, 1234567].map(thousands), ["0", "999", "1,000", "1,234,567"]);
+    }
+}
