@@ -2,6 +2,7 @@
 
 pub mod presentation;
 mod run;
+mod script;
 
 use std::process::ExitCode;
 
@@ -19,11 +20,14 @@ struct Cli {
 enum Command {
     /// Profile a command, processes, a cgroup or the whole machine
     Run(run::Args),
+    /// Print the samples of a perf.data one by one, in time order
+    Script(script::Args),
 }
 
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => run::run(args),
+        Command::Script(args) => script::run(args),
     };
     result.unwrap_or_else(|error| {
         eprintln!("collector: {error:#}");

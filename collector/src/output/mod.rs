@@ -4,6 +4,7 @@ pub mod file;
 pub mod folded;
 pub mod json;
 pub mod report;
+pub mod script;
 
 use std::io::{self, Write};
 use std::path::Path;

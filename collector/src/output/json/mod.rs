@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::time::UNIX_EPOCH;
 
 use serde::Serialize;
-pub use stack::{Hex, StackEntry};
+pub use stack::{Frames, Hex, StackEntry};
 
 use crate::profile::{Entry, Profile, View};
 use crate::sample::Weight;

@@ -103,7 +103,7 @@ impl JsonMemory {
     }
 }
 
-struct Frames<'a>(&'a Tables, Stack);
+pub struct Frames<'a>(pub &'a Tables, pub Stack);
 
 impl Serialize for Frames<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

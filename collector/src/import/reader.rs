@@ -1,0 +1,200 @@
+//! Drives the readings of one recording.
+
+use std::fs::File;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::format::{Field, Kind, Metadata, PerfFile, RawSample, Record};
+use super::losses::{self, Losses};
+use super::machine::{Machine, Modules};
+use super::recorder::Recorder;
+use super::samples::Samples;
+use super::selection::{Args, Chain, Times, seconds};
+use super::survey::{KERNEL, Survey};
+use super::{events, source};
+use crate::module::{RecordedKernel, RecordedModules, SearchPaths};
+use crate::sample::{Architecture, ChainMethod, Origin, Recording};
+
+/// A recording that has been read, and can be read again one sample at a time.
+pub struct Import {
+    pub recording: Recording,
+    reader: Reader,
+}
+
+struct Reader {
+    file: PerfFile,
+    metadata: Metadata,
+    survey: Survey,
+    recorder: Recorder,
+    modules: Modules,
+    method: ChainMethod,
+    times: Times,
+    /// Each attr's index among the recording's events, if it is selected.
+    events: Vec<Option<u16>>,
+}
+
+/// What a replay met besides the samples.
+struct Findings {
+    losses: Losses,
+    /// By event: samples that could not be parsed, and the branches in those that could.
+    malformed: Vec<u64>,
+    branches: Vec<u64>,
+    /// Samples whose ID belongs to no event.
+    ownerless: u64,
+    /// The times of the first and last selected sample.
+    span: Option<(u64, u64)>,
+}
+
+impl Import {
+    pub fn open(path: &Path, args: &Args, search: &SearchPaths) -> Result<Self> {
+        let is_stdin = path == Path::new("-");
+        let name = if is_stdin { Path::new("standard input") } else { path };
+        source::open(path)
+            .and_then(|(file, metadata)| Self::read(file, metadata, args, search))
+            .with_context(|| format!("cannot read {}", name.display()))
+    }
+
+    pub fn from_file(file: File, args: &Args, search: &SearchPaths) -> Result<Self> {
+        let (file, metadata) = source::open_file(file)?;
+        Self::read(file, metadata, args, search)
+    }
+
+    /// Visits each selected sample in time order, with its index in `recording.samples`.
+    pub fn for_each_sample(
+        &mut self,
+        mut visit: impl FnMut(usize, &RawSample) -> Result<()>,
+    ) -> Result<()> {
+        let known = self.recording.samples.len();
+        let replayed = self.reader.replay(&mut self.recording, false, |index, raw| {
+            ensure!(index < known, "the recording changed while it was being read; try again");
+            visit(index, raw)
+        });
+        replayed.map(drop)
+    }
+
+    fn read(
+        file: PerfFile,
+        mut metadata: Metadata,
+        args: &Args,
+        search: &SearchPaths,
+    ) -> Result<Self> {
+        let survey = Survey::take(&file, &mut metadata)?;
+        let kernel = RecordedKernel {
+            build_id: metadata.build_ids.get(KERNEL).cloned(),
+            release: metadata.release.clone(),
+            hostname: metadata.hostname.clone(),
+            reference: survey.kernel_reference.clone(),
+        };
+        let modules = Modules::new(RecordedModules::new(search.clone(), kernel)?, &metadata);
+        let recorder = Recorder::new(&metadata);
+        let method = match args.chain {
+            Chain::Fp => ChainMethod::FramePointers,
+            Chain::Whole => ChainMethod::Whole,
+        };
+        ensure!(
+            args.time.is_none() || metadata.attrs.list.iter().any(|attr| attr.has(Field::Time)),
+            "its samples have no times; leave out --time, or record with `perf record -T`"
+        );
+        let times = Times::new(args.time.as_ref(), &survey.span.clone().unwrap_or(0..=0));
+        let mut recording = Recording::default();
+        let events;
+        (recording.events, events) = events::select(&metadata, &args.events)?;
+        recording.architecture = recorder.architecture;
+
+        let mut reader =
+            Reader { file, metadata, survey, recorder, modules, method, times, events };
+        let findings = reader.replay(&mut recording, true, |_, _| Ok(()))?;
+        reader.conclude(&findings, &mut recording);
+        Ok(Self { recording, reader })
+    }
+}
+
+impl Reader {
+    fn replay(
+        &mut self,
+        recording: &mut Recording,
+        counting: bool,
+        mut visit: impl FnMut(usize, &RawSample) -> Result<()>,
+    ) -> Result<Findings> {
+        let attrs = &self.metadata.attrs;
+        let mut machine = Machine::new(&self.metadata, &mut self.modules);
+        let mut samples = Samples::new(self.recorder, self.method);
+        let mut found = Findings {
+            losses: Losses::new(attrs),
+            malformed: vec![0; recording.events.len()],
+            branches: vec![0; recording.events.len()],
+            ownerless: 0,
+            span: None,
+        };
+        let set_aside = |record: Record| _ = found.losses.note(record, attrs, &self.times);
+        self.survey.timetable.read_in_order(&self.file, attrs, set_aside, |time, record| {
+            if record.kind != Kind::SAMPLE {
+                machine.apply(time, record);
+                return Ok(());
+            }
+            let Some(owner) = attrs.owner(record) else {
+                found.ownerless += 1;
+                return Ok(());
+            };
+            let Some(event) = self.events[owner].filter(|_| self.times.contains(time)) else {
+                return Ok(());
+            };
+            let attr = &attrs.list[owner];
+            let Some(raw) = RawSample::parse(record, attr) else {
+                found.malformed[usize::from(event)] += 1;
+                return Ok(());
+            };
+            found.span = Some((found.span.map_or(time, |(first, _)| first), time));
+            found.branches[usize::from(event)] += raw.branch_count() as u64;
+            let index = samples.intern(&raw, attr, event, &mut machine, recording);
+            if counting {
+                samples.count(&raw, index, &mut machine, recording);
+            }
+            visit(index, &raw)
+        })?;
+        Ok(found)
+    }
+
+    fn conclude(&self, found: &Findings, recording: &mut Recording) {
+        recording.origin = self.origin(found.span);
+        recording.notices.extend(self.survey.warnings.iter().cloned());
+        found.losses.charge(recording, &self.metadata.attrs, &self.events);
+        for (index, event) in recording.events.iter_mut().enumerate() {
+            losses::count(&mut event.lost, "malformed", found.malformed[index]);
+            losses::count(
+                &mut event.lost,
+                "unknown_event",
+                if index == 0 { found.ownerless } else { 0 },
+            );
+            losses::count(&mut event.counters, "branch_records", found.branches[index]);
+        }
+        if let (None, Some(span)) = (found.span, &self.survey.span)
+            && !self.times.is_everything()
+        {
+            let (first, last) = (seconds(*span.start()), seconds(*span.end()));
+            let notice = format!("No sample was selected: their times go from {first} to {last}.");
+            recording.notices.push(notice);
+        }
+        let has_dumps = self.metadata.attrs.list.iter().any(|attr| attr.has(Field::UserStack));
+        if has_dumps && recording.architecture != Architecture::X86_64 {
+            let notice = "Stack dumps are unwound for x86-64 only; record with `--call-graph fp`.";
+            recording.notices.push(notice.into());
+        }
+    }
+
+    fn origin(&self, span: Option<(u64, u64)>) -> Origin {
+        let (first, last) = span.unwrap_or_default();
+        let started = self.metadata.clock_reference.and_then(|(wall, reference)| {
+            wall.checked_add(Duration::from_nanos(first.saturating_sub(reference)))
+        });
+        let target = match self.metadata.command_line.split_first() {
+            Some((program, arguments)) => {
+                format!("{} {}", program.rsplit('/').next().unwrap_or(program), arguments.join(" "))
+            }
+            None => "a perf recording".into(),
+        };
+        Origin { target, started, duration: Duration::from_nanos(last.saturating_sub(first)) }
+    }
+}

@@ -1,0 +1,72 @@
+//! What the recording machine's processor and kernel mean for its samples.
+
+use std::ops::Range;
+
+use super::format::{Metadata, Mode};
+use crate::sample::Architecture;
+
+/// Later kernels leave the interrupt's IP at the top of a precise sample's chain.
+const LAST_KERNEL_WITH_IP_ON_TOP: (u32, u32) = (4, 15);
+const VSYSCALL_PAGE: Range<u64> = 0xffff_ffff_ff60_0000..0xffff_ffff_ff60_1000;
+
+#[derive(Clone, Copy)]
+pub struct Recorder {
+    pub architecture: Architecture,
+    pub is_32_bit_x86: bool,
+    pub puts_ip_on_top: bool,
+    /// Ice Lake or later: user registers and branches come from the record, not the interrupt.
+    pub has_adaptive_pebs: bool,
+    /// IBS gives only an IP, so every register is the interrupt's.
+    pub is_amd: bool,
+}
+
+impl Recorder {
+    pub fn new(metadata: &Metadata) -> Self {
+        // A truncated file does not say, and was most likely made on a machine like this one.
+        let machine = metadata.architecture.as_deref().unwrap_or(std::env::consts::ARCH);
+        let cpu_id = metadata.cpu_id.as_deref().unwrap_or_default();
+        let version = metadata.release.as_deref().and_then(kernel_version);
+        Self {
+            architecture: match machine {
+                "x86_64" | "amd64" => Architecture::X86_64,
+                _ if machine.starts_with("ppc") || machine.starts_with("powerpc") => {
+                    Architecture::PowerPc
+                }
+                _ => Architecture::Other,
+            },
+            is_32_bit_x86: matches!(machine, "i386" | "i486" | "i586" | "i686"),
+            puts_ip_on_top: version.is_some_and(|version| version <= LAST_KERNEL_WITH_IP_ON_TOP),
+            has_adaptive_pebs: has_adaptive_pebs(cpu_id).unwrap_or(false),
+            is_amd: cpu_id.starts_with("AuthenticAMD") || cpu_id.starts_with("HygonGenuine"),
+        }
+    }
+
+    /// The mode of an address that no marker precedes. Some kernels label a precise sample with
+    /// the interrupt's mode, so the address decides wherever it can.
+    pub fn mode_of(self, address: u64, sampled_in: Mode) -> Mode {
+        match sampled_in {
+            Mode::Hypervisor | Mode::GuestKernel | Mode::GuestUser => sampled_in,
+            _ if address >> 63 == 1 && !VSYSCALL_PAGE.contains(&address) => Mode::Kernel,
+            Mode::Kernel if self.architecture != Architecture::X86_64 || address >> 32 == 0 => {
+                Mode::Kernel
+            }
+            _ => Mode::User,
+        }
+    }
+}
+
+fn kernel_version(release: &str) -> Option<(u32, u32)> {
+    let mut numbers = release.split(|character: char| !character.is_ascii_digit());
+    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+}
+
+fn has_adaptive_pebs(cpu_id: &str) -> Option<bool> {
+    let mut numbers = cpu_id.strip_prefix("GenuineIntel,")?.split(',').map(str::parse::<u32>);
+    Some(match (numbers.next()?.ok()?, numbers.next()?.ok()?) {
+        // Kaby Lake and Comet Lake have high numbers for their age.
+        (6, 0x9e | 0xa5 | 0xa6) => false,
+        // Ice Lake, Tremont, Tiger Lake, and everything from Sapphire Rapids on.
+        (6, 0x6a | 0x6c | 0x7d | 0x7e | 0x86 | 0x8a | 0x8c | 0x8d | 0x8f..) => true,
+        (family, _) => family > 15,
+    })
+}
