@@ -2,14 +2,23 @@ use std::env;
 use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use crate::Profile;
 
-/// The binary under test: `TEST_COLLECTOR`, or the one built with the same profile as the tests.
+/// The binary under test: `TEST_COLLECTOR`, or one built with the same profile as the tests.
 pub fn collector_path() -> PathBuf {
-    let beside_tests = || env::current_exe().unwrap().ancestors().nth(2).unwrap().join("collector");
-    let path = env::var_os("TEST_COLLECTOR").map_or_else(beside_tests, PathBuf::from);
-    assert!(path.exists(), "{} is not built: run `cargo xtask test`", path.display());
+    static PATH: LazyLock<PathBuf> =
+        LazyLock::new(|| env::var_os("TEST_COLLECTOR").map_or_else(build_collector, PathBuf::from));
+    PATH.clone()
+}
+
+/// `cargo test` does not build another package's binary.
+fn build_collector() -> PathBuf {
+    let path = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("collector");
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(env!("CARGO_MANIFEST_DIR")).args(["build", "--package", "collector"]);
+    succeed(cargo.args((!cfg!(debug_assertions)).then_some("--release")));
     path
 }
 

@@ -1,6 +1,9 @@
 //! Build, test and measurement tasks: `cargo xtask --help`.
 
+mod packages;
+mod run;
 mod shell;
+mod test;
 
 use clap::Parser;
 
@@ -9,10 +12,20 @@ use clap::Parser;
 enum Task {
     /// Build the release binary
     Build,
+    /// Build it and profile, through sudo when needed
+    #[command(disable_help_flag = true)]
+    Run(run::RunArgs),
+    /// Build it and put it where sudo finds it
+    Install(run::InstallArgs),
+    /// Install what the tests need, and run them
+    Test(test::Args),
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Build => shell::build_release().map(drop),
+        Task::Run(args) => run::run(args),
+        Task::Install(args) => run::install(args),
+        Task::Test(args) => test::run(args),
     }
 }

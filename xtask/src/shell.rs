@@ -1,6 +1,7 @@
 //! Running other programs.
 
 use std::env;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -32,4 +33,25 @@ pub fn run(command: &mut Command) -> Result<()> {
 pub fn build_release() -> Result<PathBuf> {
     run(cargo().args(["build", "--release", "--locked", "--package", "collector"]))?;
     Ok(target_directory().join("release/collector"))
+}
+
+/// Runs `program` through sudo unless we are root, keeping these variables of the environment.
+pub fn as_root(program: impl AsRef<OsStr>, kept: &[&str]) -> Result<Command> {
+    if rustix::process::geteuid().is_root() {
+        return Ok(Command::new(program));
+    }
+    let path = env::var_os("PATH").unwrap_or_default();
+    let has_sudo = env::split_paths(&path).any(|directory| directory.join("sudo").is_file());
+    ensure!(has_sudo, "this needs root, and there is no sudo; run it as root");
+    let mut command = Command::new("sudo");
+    let variables = kept.iter().filter_map(|name| Some(assignment(name, env::var_os(name)?)));
+    command.arg("env").args(variables).arg(program);
+    Ok(command)
+}
+
+/// `NAME=VALUE`, as `env` takes it.
+pub fn assignment(name: &str, value: impl AsRef<OsStr>) -> OsString {
+    let mut text = OsString::from(format!("{name}="));
+    text.push(value);
+    text
 }

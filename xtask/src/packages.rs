@@ -1,0 +1,85 @@
+//! What the tests need, and installing it.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::shell;
+
+/// A program, or an absolute path, and the Debian package that has it.
+const DEBIAN: &[(&str, &str)] = &[
+    ("cc", "gcc"),
+    ("gcc-12", "gcc-12"),
+    ("make", "make"),
+    ("perf", "linux-perf"),
+    ("setcap", "libcap2-bin"),
+    ("setpriv", "util-linux"),
+    ("xz", "xz-utils"),
+];
+
+/// Only what Debian lacks: a program, and the conda-forge package that has it.
+const CONDA_FORGE: &[(&str, &str)] = &[];
+
+fn conda_prefix() -> PathBuf {
+    shell::target_directory().join("test-tools")
+}
+
+/// `PATH`, with the places that hold root's programs and those from conda-forge.
+pub fn search_path() -> Result<OsString> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let extra = ["/usr/sbin".into(), "/sbin".into(), conda_prefix().join("bin")];
+    Ok(env::join_paths(env::split_paths(&path).chain(extra))?)
+}
+
+fn is_present(name: &str) -> bool {
+    let path = search_path().unwrap_or_default();
+    env::split_paths(&path).any(|directory| directory.join(name).exists())
+}
+
+fn missing(list: &[(&str, &'static str)]) -> Vec<&'static str> {
+    list.iter().filter(|(name, _)| !is_present(name)).map(|&(_, package)| package).collect()
+}
+
+/// Outside CI, what cannot be installed only makes some tests skip.
+pub fn install() -> Result<()> {
+    for (list, installer) in [(DEBIAN, apt as fn(&[&str]) -> Result<()>), (CONDA_FORGE, micromamba)]
+    {
+        let packages = missing(list);
+        if packages.is_empty() {
+            continue;
+        }
+        eprintln!("Installing {}", packages.join(" "));
+        match installer(&packages) {
+            Err(error) if env::var_os("CI").is_none() => {
+                eprintln!("SKIPPED: tests that need {} ({error:#})", missing(list).join(", "));
+            }
+            result => result?,
+        }
+    }
+    Ok(())
+}
+
+fn apt(packages: &[&str]) -> Result<()> {
+    ensure!(is_present("apt-get"), "there is no apt-get to install them with");
+    let apt_get = || -> Result<Command> {
+        let mut command = shell::as_root("env", &[])?;
+        command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-y"]);
+        command.args(["-o", "DPkg::Lock::Timeout=300"]);
+        Ok(command)
+    };
+    // An unreachable third-party source fails this too; a missing package fails the next step.
+    apt_get()?.arg("update").status()?;
+    shell::run(apt_get()?.args(["install", "--no-install-recommends"]).args(packages))
+}
+
+fn micromamba(packages: &[&str]) -> Result<()> {
+    ensure!(is_present("micromamba"), "there is no micromamba to install them with");
+    let prefix = conda_prefix();
+    let verb = if prefix.join("conda-meta").exists() { "install" } else { "create" };
+    let mut command = Command::new("micromamba");
+    command.args([verb, "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]);
+    shell::run(command.arg(prefix).args(packages))
+}

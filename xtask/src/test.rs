@@ -1,0 +1,60 @@
+//! `cargo xtask test`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{packages, shell};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// For the test harness: names to run, `--skip NAME`, `--nocapture`
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    filters: Vec<OsString>,
+}
+
+pub fn run(Args { filters }: Args) -> Result<()> {
+    packages::install()?;
+    let collector = shell::build_release()?;
+    let unit = unit_tests(&filters).context("unit tests");
+
+    // Some workloads are built with rustc, which rustup finds through these.
+    let mut command =
+        shell::as_root("env", &["CI", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "RUST_BACKTRACE"])?;
+    command.arg(shell::assignment("PATH", packages::search_path()?));
+    command.arg(shell::assignment("TEST_COLLECTOR", collector));
+    // A profile's shares depend on what else is running.
+    command.arg(build_end_to_end_tests()?).arg("--test-threads=1").args(&filters);
+    let end_to_end = shell::run(command.current_dir(shell::workspace().join("tests")));
+    unit.and(end_to_end.context("end-to-end tests"))
+}
+
+/// Our own code has a debug build's checks, over the dependencies that the release build has made.
+fn unit_tests(filters: &[OsString]) -> Result<()> {
+    let mut command = shell::cargo();
+    command.args(["test", "--release", "--locked", "--no-fail-fast", "--lib", "--bins"]);
+    for package in ["collector", "collector-common", "xtask"] {
+        command.args(["--package", package]);
+        for setting in ["opt-level=0", "debug-assertions=true", "overflow-checks=true"] {
+            command.arg(format!("--config=profile.release.package.{package}.{setting}"));
+        }
+    }
+    shell::run(command.env("PATH", packages::search_path()?).arg("--").args(filters))
+}
+
+/// Built as ourselves, so that sudo leaves nothing in `target` that belongs to root.
+fn build_end_to_end_tests() -> Result<PathBuf> {
+    let output = shell::cargo()
+        .args(["test", "--locked", "--package", "collector-tests", "--test", "e2e", "--no-run"])
+        .arg("--message-format=json-render-diagnostics")
+        .stderr(Stdio::inherit())
+        .output()?;
+    ensure!(output.status.success(), "the end-to-end tests do not build");
+    let messages =
+        serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
+    let executable =
+        messages.flatten().find_map(|message| message["executable"].as_str().map(PathBuf::from));
+    executable.context("cargo named no test executable")
+}
