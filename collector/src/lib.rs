@@ -7,6 +7,7 @@
 pub mod binary;
 pub mod capture;
 pub mod cli;
+pub mod doctor;
 pub mod import;
 pub mod module;
 pub mod output;

@@ -1,5 +1,7 @@
 //! The command line: one thin file a subcommand.
 
+mod doctor;
+mod list;
 pub mod presentation;
 mod run;
 mod script;
@@ -22,12 +24,18 @@ enum Command {
     Run(run::Args),
     /// Print the samples of a perf.data one by one, in time order
     Script(script::Args),
+    /// Say what this machine can do, and how to fix what it cannot
+    Doctor(doctor::Args),
+    /// List this machine's events, and which of them are precise
+    List(list::Args),
 }
 
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => run::run(args),
         Command::Script(args) => script::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::List(args) => list::run(args),
     };
     result.unwrap_or_else(|error| {
         eprintln!("collector: {error:#}");

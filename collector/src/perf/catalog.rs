@@ -6,19 +6,29 @@ use rustix::io::Errno;
 
 use super::encode::{Encoding, encode};
 use super::plan::load_event;
-use super::probe::{Prober, Wish, is_unsupported};
+use super::probe::{IBS_LEVEL, Prober, Wish, is_unsupported};
 use super::spec::{Precision, Spec};
 use super::{BranchKind, Machine, Pmu, Privileges, names};
 use crate::sample::Sampling;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Hardware,
     Cache,
     /// Named by a PMU in sysfs.
     Pmu,
     Software,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hardware => "hardware",
+            Self::Cache => "cache",
+            Self::Pmu => "pmu",
+            Self::Software => "software",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +110,15 @@ impl<'a> Catalog<'a> {
     pub fn probe_cycles(&self, pmu: &Pmu, branches: Option<BranchKind>) -> Availability {
         let event = if pmu.is_ibs() { "" } else { "cycles" };
         self.probe(&format!("{}/{event}/", pmu.name), branches)
+    }
+
+    /// The precise level by sysfs, for when probing is refused.
+    pub fn advertised_level(&self, pmu: &Pmu) -> Option<u8> {
+        // AMD's core PMU says 0, yet hands precise cycles over to IBS.
+        self.prober
+            .machine
+            .pmu("ibs_op")
+            .map_or_else(|| pmu.capability("max_precise"), |_| Some(IBS_LEVEL))
     }
 
     /// What `--mem` would sample.

@@ -28,7 +28,7 @@ pub(super) fn encode(spec: &Spec, machine: &Machine) -> Result<Vec<Encoding>> {
     let mut terms = parse_terms(spec.terms.as_deref().unwrap_or_default())?;
     let named_pmu = spec.terms.as_ref().and_then(|_| machine.pmu(&spec.head));
     let mut encodings = match named_pmu {
-        Some(pmu) => vec![on_pmu(pmu, &mut terms, machine)?],
+        Some(pmu) => vec![on_pmu(pmu, &mut terms)?],
         None => by_name(spec, machine)?,
     };
     for encoding in &mut encodings {
@@ -39,7 +39,7 @@ pub(super) fn encode(spec: &Spec, machine: &Machine) -> Result<Vec<Encoding>> {
 }
 
 /// `PMU/TERMS/`. Takes the event's name out of the terms, so that the others override it.
-fn on_pmu(pmu: Pmu, terms: &mut Vec<Term<'_>>, machine: &Machine) -> Result<Encoding> {
+fn on_pmu(pmu: Pmu, terms: &mut Vec<Term<'_>>) -> Result<Encoding> {
     let is_name = |term: &Term<'_>| term.value.is_none() && pmu.format(term.key).is_none();
     let Some(name) = terms.iter().position(is_name).map(|index| terms.remove(index).key) else {
         return Ok(Encoding::on(&pmu));
@@ -57,7 +57,7 @@ fn on_pmu(pmu: Pmu, terms: &mut Vec<Term<'_>>, machine: &Machine) -> Result<Enco
         Some((kind, config)) if kind != sys::PERF_TYPE_SOFTWARE && pmu.is_core() => {
             Ok(Encoding::generic(kind, config, Some(pmu)))
         }
-        _ if pmu.is_core() => Ok(by_vendor_name(name, &[pmu], machine)?.remove(0)),
+        _ if pmu.is_core() => Ok(by_vendor_name(name, &[pmu])?.remove(0)),
         _ => bail!("{} has no event or term `{name}`; see `collector list`", pmu.name),
     }
 }
@@ -92,16 +92,16 @@ fn by_name(spec: &Spec, machine: &Machine) -> Result<Vec<Encoding>> {
             _ => bail!("there is no PMU `{name}`; this machine has {}", pmus.join(" and ")),
         }
     }
-    by_vendor_name(name, &cores, machine)
+    by_vendor_name(name, &cores)
 }
 
 /// Never empty.
-fn by_vendor_name(name: &str, cores: &[Pmu], machine: &Machine) -> Result<Vec<Encoding>> {
+fn by_vendor_name(name: &str, cores: &[Pmu]) -> Result<Vec<Encoding>> {
     let unknown = |reason| anyhow!(unknown_event(name, cores, reason));
     if cores.is_empty() {
         return Err(unknown("this machine has no hardware PMU"));
     }
-    let found = vendor::resolve(name, machine).map_err(unknown)?;
+    let found = vendor::resolve(name).map_err(unknown)?;
     let encodings: Vec<_> = (cores.iter())
         .filter_map(|pmu| {
             let &(_, config) = found.iter().find(|(kind, _)| *kind == pmu.kind)?;

@@ -122,7 +122,7 @@ impl Privileges {
     }
 
     /// What is left when our capabilities should have been enough.
-    fn policy(&self, call: &str) -> Obstacle {
+    pub fn policy(&self, call: &str) -> Obstacle {
         if self.seccomp {
             Obstacle::new(
                 format!("a seccomp filter seems to block {call}"),

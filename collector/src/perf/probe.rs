@@ -15,7 +15,7 @@ use crate::sample::Sampling;
 /// x86-64's general registers, `ip`, `flags`, `cs` and `ss`; the kernel refuses the other segments.
 const GENERAL_REGISTERS: u64 = 0x00ff_0fff;
 const HIGHEST_LEVEL: u8 = 3;
-const IBS_LEVEL: u8 = 2;
+pub(super) const IBS_LEVEL: u8 = 2;
 
 /// Opens an event and closes it again. Tests put a model of the kernel here.
 pub(super) type TryOpen<'a> = &'a dyn Fn(&Request, Scope<'_>, u32) -> Result<(), Errno>;

@@ -2,11 +2,10 @@
 
 use std::process::{Command, Stdio};
 
-use super::Machine;
 use super::pmu::{CONFIG_NAMES, Config};
 
 /// The event's `type` and configuration on each PMU that has it, or why it is not known.
-pub(super) fn resolve(name: &str, machine: &Machine) -> Result<Vec<(u32, Config)>, &'static str> {
+pub(super) fn resolve(name: &str) -> Result<Vec<(u32, Config)>, &'static str> {
     const UNKNOWN: &str = "perf does not know it on this CPU";
     // perf would compile and load a file of such a name as a BPF program.
     if [".c", ".o", ".bpf"].iter().any(|extension| name.ends_with(extension)) {
@@ -15,7 +14,6 @@ pub(super) fn resolve(name: &str, machine: &Machine) -> Result<Vec<(u32, Config)
     // It prints the attributes before it opens them, so this needs no privilege.
     let output = Command::new("perf")
         .args(["stat", "-vv", "-e", name, "true"])
-        .env("SYSFS_PATH", machine.path("sys"))
         .stdin(Stdio::null())
         .output()
         .map_err(|_| "perf, which knows vendors' names, is not installed")?;
