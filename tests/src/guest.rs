@@ -1,8 +1,8 @@
 //! Shell scripts run as root in an emulated guest with a simulated precise PMU (`tests/guest`).
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use tempfile::TempDir;
 
@@ -17,10 +17,22 @@ pub struct Guest {
     folder: TempDir,
 }
 
+fn rig() -> Command {
+    Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("guest/vm"))
+}
+
 impl Guest {
     /// The rig unpacks Debian's packages, and builds its module with their compiler.
     pub fn is_available() -> bool {
         ["apt-get", "dpkg", "gcc-12", "make"].into_iter().all(has_program)
+    }
+
+    /// Debian 11's kernel, 5.10, which boots only `without_pmu`. Not every mirror still has it.
+    pub fn has_old_kernel() -> bool {
+        let fetched =
+            rig().args(["--kernel", "5.10", "--no-pmu", "--"]).status().unwrap().success();
+        assert!(fetched || env::var_os("CI").is_none(), "CI must fetch the old kernel");
+        fetched
     }
 
     pub fn new(kernel: &str) -> Self {
@@ -59,7 +71,7 @@ impl Guest {
             trap 'echo "failed: $BASH_COMMAND" >&2' ERR"#;
         let binary = collector_path();
         succeed(
-            Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("guest/vm"))
+            rig()
                 .current_dir(self.folder.path())
                 .env("OUT", self.folder.path())
                 .args(&self.arguments)
