@@ -1,4 +1,10 @@
 //! What `collector` and its BPF programs must agree on: map layouts and the unwind step.
 #![no_std]
 
+pub mod config;
+pub mod counts;
+pub mod cpu;
+pub mod request;
+pub mod store;
+pub mod tables;
 pub mod unwind;

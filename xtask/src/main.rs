@@ -1,5 +1,6 @@
 //! Build, test and measurement tasks: `cargo xtask --help`.
 
+mod ebpf;
 mod packages;
 mod run;
 mod shell;
@@ -12,6 +13,8 @@ use clap::Parser;
 enum Task {
     /// Build the release binary
     Build,
+    /// Build the BPF object, installing what that needs
+    BuildEbpf(ebpf::Args),
     /// Build it and profile, through sudo when needed
     #[command(disable_help_flag = true)]
     Run(run::RunArgs),
@@ -24,6 +27,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Build => shell::build_release().map(drop),
+        Task::BuildEbpf(args) => ebpf::build(&args),
         Task::Run(args) => run::run(args),
         Task::Install(args) => run::install(args),
         Task::Test(args) => test::run(args),

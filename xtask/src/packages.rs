@@ -62,7 +62,7 @@ pub fn install() -> Result<()> {
     Ok(())
 }
 
-fn apt(packages: &[&str]) -> Result<()> {
+pub fn apt(packages: &[&str]) -> Result<()> {
     ensure!(is_present("apt-get"), "there is no apt-get to install them with");
     let apt_get = || -> Result<Command> {
         let mut command = shell::as_root("env", &[])?;

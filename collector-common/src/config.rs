@@ -1,0 +1,73 @@
+//! What userspace tells the BPF program at load. It is read-only, so the verifier drops the code
+//! that a setting turns off.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Each event has its own entry point, which is how the program tells them apart.
+pub const MAX_EVENTS: usize = 16;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Config {
+    /// With [`Config::BY_CGROUP`], the ID of the cgroup whose subtree is profiled.
+    pub cgroup: u64,
+    /// On the monotonic clock. Children of a target that are younger than this are targets too.
+    pub started: u64,
+    pub filter: u32,
+    /// The inode of the PID namespace that PIDs are given in; 0 for the initial one.
+    pub pid_namespace: u32,
+    /// Nonzero when userspace gets no mapping events and must be told to look again.
+    pub watch_mappings: u32,
+    /// Blocks of the stack store for each CPU and half.
+    pub store_blocks: u32,
+    /// A CPU that has added this many keys to a half asks for a drain.
+    pub drain_at_keys: u32,
+    /// Nonzero when `offsets` is filled in.
+    pub has_offsets: u32,
+    pub offsets: KernelOffsets,
+}
+
+impl Config {
+    pub const UNFILTERED: u32 = 0;
+    pub const BY_PROCESS: u32 = 1;
+    pub const BY_THREAD: u32 = 2;
+    pub const BY_CGROUP: u32 = 3;
+}
+
+/// Bits of a value in the map of targets.
+pub const TARGET_ITSELF: u32 = 1;
+pub const TARGET_CHILDREN: u32 = 2;
+
+/// Offsets of kernel fields, from BTF: Rust BPF has no CO-RE.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct KernelOffsets {
+    pub task_leader: u32,
+    pub task_parent: u32,
+    pub task_start_time: u32,
+    pub task_exec_id: u32,
+    pub task_mm: u32,
+    pub task_pid: u32,
+    pub task_fs_base: u32,
+    pub mm_exec_pages: u32,
+    pub mm_end_code: u32,
+    pub mm_start_stack: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub namespace_inode: u32,
+    pub sample_weight: u32,
+    pub sample_data_source: u32,
+    pub reserved: u32,
+}
+
+/// What an event's samples carry.
+pub mod event_flags {
+    /// The kernel has saved the interrupt's call chain, and the registers may be the record's.
+    pub const PRECISE: u32 = 1;
+    pub const RECORD_REGISTERS: u32 = 1 << 1;
+    pub const DATA_ADDRESS: u32 = 1 << 2;
+    pub const DATA_SOURCE: u32 = 1 << 3;
+    pub const BRANCHES: u32 = 1 << 4;
+    pub const DROP_USER: u32 = 1 << 5;
+    pub const DROP_KERNEL: u32 = 1 << 6;
+}

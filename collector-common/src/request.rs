@@ -1,0 +1,41 @@
+//! What the program asks of userspace, through the ring buffer. In steady state: nothing.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::counts::ProcessKey;
+use crate::store::StackId;
+use crate::unwind::Registers;
+
+pub const PAGE: usize = 4096;
+pub const MAX_COPIED_PAGES: usize = 16;
+
+/// A record of just one word: a half is filling up.
+pub const DRAIN_REQUEST: u64 = 0;
+
+/// The start of every other record: the program does not know this process's present mappings.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct ProcessRequest {
+    pub process: ProcessKey,
+    pub time: u64,
+    /// The kernel's count of its executable pages: a fingerprint of its mappings at `time`.
+    pub exec_pages: u64,
+    pub cgroup: u64,
+}
+
+/// A stack to unwind in userspace. Its bytes follow.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct UnwindRequest {
+    pub about: ProcessRequest,
+    /// The address that the program had no rule for, which may lie deeper than the copy.
+    pub wanted: u64,
+    /// The IDs that the sample was counted under.
+    pub user_stack: StackId,
+    pub record_stack: StackId,
+    /// Nonzero when the user leaf is the sample's top frame, and so not part of the stack.
+    pub leaf_is_top: u64,
+    pub interrupt: Registers,
+    pub record: Registers,
+    pub stack_start: u64,
+}

@@ -1,0 +1,63 @@
+//! Hands a stack to userspace while the tables for it are not loaded.
+
+use collector_common::request::{MAX_COPIED_PAGES, PAGE, UnwindRequest};
+use collector_common::store::StackId;
+
+use super::kernel::{self, load, read, save};
+use super::maps::config;
+use super::scratch::{Sampler, Scratch};
+use super::task;
+
+/// The sample is still counted here, under IDs whose stacks userspace supplies. If the ring is
+/// full it keeps the frames that were found.
+#[inline(never)]
+pub fn send_stack(sampler: &mut Sampler) {
+    let scratch = &mut *sampler.scratch;
+    task::describe_process(scratch);
+    scratch.tickets += 2;
+    let request = &mut scratch.copy.request;
+    request.wanted = scratch.walk.wanted;
+    request.user_stack = StackId::ticket(scratch.key.cpu, scratch.tickets);
+    request.record_stack = StackId::NONE;
+    let mut lowest = request.interrupt.sp();
+    if request.record.ip != 0 {
+        request.record_stack = StackId::ticket(scratch.key.cpu, scratch.tickets + 1);
+        if lowest.wrapping_sub(request.record.sp()) < PAGE as u64 {
+            lowest = request.record.sp();
+        }
+    }
+    request.stack_start = lowest & !(PAGE as u64 - 1);
+    copy_pages(scratch);
+    let bytes = size_of::<UnwindRequest>() as u64 + load(&scratch.copied);
+    if kernel::send(&mut scratch.copy, bytes) {
+        scratch.key.user_stack = scratch.copy.request.user_stack;
+        scratch.key.record_stack = scratch.copy.request.record_stack;
+        sampler.totals().stack_copies += 1;
+    } else {
+        sampler.totals().stack_copies_dropped += 1;
+    }
+}
+
+/// Copies up to the stack's base: the main thread's arguments, or another's thread-local storage.
+/// A page that was never touched cannot be read, and stays zero.
+#[inline(always)]
+fn copy_pages(scratch: &mut Scratch) {
+    let start = scratch.copy.request.stack_start;
+    let arguments: u64 = read(scratch.mm, config!(offsets.mm_start_stack));
+    let thread_storage: u64 = read(scratch.task, config!(offsets.task_fs_base));
+    save(
+        &mut scratch.stack_size,
+        arguments.wrapping_sub(start).min(thread_storage.wrapping_sub(start)),
+    );
+    save(&mut scratch.copied, 0);
+    for page in 0..MAX_COPIED_PAGES {
+        let offset = (page * PAGE) as u64;
+        if offset > load(&scratch.stack_size) {
+            break;
+        }
+        let address = load(&scratch.copy.request.stack_start) + offset;
+        if kernel::read_user(&mut scratch.copy.pages[page], PAGE as u64, address) {
+            save(&mut scratch.copied, offset + PAGE as u64);
+        }
+    }
+}

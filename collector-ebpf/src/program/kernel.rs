@@ -1,0 +1,234 @@
+//! The kernel's helpers and the program's context, behind safe functions.
+//! The verifier checks every access that these make.
+
+use core::arch::asm;
+use core::ffi::c_void;
+use core::ptr;
+
+use aya_ebpf::bindings::bpf_perf_event_data;
+use aya_ebpf::helpers::generated as helper;
+use aya_ebpf::maps::{Array, HashMap, StackTrace};
+use collector_common::unwind::Registers;
+
+use super::maps::REQUESTS;
+
+pub type Context = *mut bpf_perf_event_data;
+
+/// A read that the compiler neither folds nor repeats.
+#[inline(always)]
+pub fn load<T: Copy>(place: &T) -> T {
+    // SAFETY: it is a reference.
+    unsafe { ptr::read_volatile(place) }
+}
+
+/// A write that stays where it is written.
+#[inline(always)]
+pub fn save<T: Copy>(place: &mut T, value: T) {
+    // SAFETY: it is a reference.
+    unsafe { ptr::write_volatile(place, value) }
+}
+
+/// Makes the compiler forget what it knows of a value, so that a bounds check which follows is
+/// kept, and is made on the very register that is then used.
+#[inline(always)]
+pub fn opaque(mut value: u64) -> u64 {
+    // SAFETY: it changes nothing. (With no instruction at all, the line table would be invalid.)
+    unsafe { asm!("{0} = {0}", inout(reg) value, options(nomem, nostack)) };
+    value
+}
+
+/// Adds one, with a full memory barrier.
+#[inline(always)]
+pub fn increment_with_barrier(place: &mut u64) {
+    // SAFETY: it writes only the word that the reference points to.
+    unsafe {
+        asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) place, in(reg) 1_u64, options(nostack))
+    };
+}
+
+/// An element of an array map. Each belongs to one CPU, where sampling programs never nest.
+#[inline(always)]
+pub fn own_element<T>(array: &'static Array<T>, index: u32) -> Option<&'static mut T> {
+    // SAFETY: array elements live as long as the program, and this one is this CPU's alone.
+    array.get_ptr_mut(index).map(|element| unsafe { &mut *element })
+}
+
+/// A value whose key holds this CPU's number.
+#[inline(always)]
+pub fn own_value<K, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'static mut V> {
+    // SAFETY: no other CPU has this key, and userspace keeps off the half in use.
+    map.get_ptr_mut(key).map(|value| unsafe { &mut *value })
+}
+
+/// A value that userspace wrote.
+#[inline(always)]
+pub fn lookup<K, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'static V> {
+    // SAFETY: the memory stays valid while the program runs, and any bits are a valid value.
+    unsafe { map.get(key) }
+}
+
+/// Zero where the kernel's memory cannot be read.
+#[inline(always)]
+pub fn read<T: Default>(base: u64, offset: u32) -> T {
+    let mut value = T::default();
+    read_into(&mut value, base.wrapping_add(offset.into()));
+    value
+}
+
+#[inline(always)]
+pub fn read_into<T>(value: &mut T, address: u64) {
+    // SAFETY: the helper writes `value` alone, which is plain data, and checks the source.
+    unsafe {
+        helper::bpf_probe_read_kernel(
+            untyped(value),
+            size_of::<T>() as u32,
+            address as *const c_void,
+        )
+    };
+}
+
+/// Fills the first `bytes` of `buffer`, with zeros if it fails.
+#[inline(always)]
+pub fn read_user<T>(buffer: &mut T, bytes: u64, address: u64) -> bool {
+    let bytes = opaque(bytes);
+    // SAFETY: the helper writes at most `buffer`, which is plain data, and checks the source.
+    bytes <= size_of::<T>() as u64
+        && unsafe {
+            helper::bpf_probe_read_user(untyped(buffer), bytes as u32, address as *const c_void)
+        } == 0
+}
+
+#[inline(always)]
+fn untyped<T>(place: &mut T) -> *mut c_void {
+    ptr::from_mut(place).cast()
+}
+
+/// Sends the first `bytes` of `record` to userspace.
+#[inline(always)]
+pub fn send<T>(record: &mut T, bytes: u64) -> bool {
+    let bytes = opaque(bytes);
+    let ring = ptr::from_ref(&REQUESTS).cast_mut().cast();
+    // SAFETY: the helper reads at most `record`.
+    bytes <= size_of::<T>() as u64
+        && unsafe { helper::bpf_ringbuf_output(ring, untyped(record), bytes, 0) } == 0
+}
+
+/// Defines functions for helpers that take no pointer.
+macro_rules! plain_helpers {
+    ($($name:ident($($argument:ident: $type:ty)?) -> $result:ty = $call:expr;)*) => {$(
+        #[inline(always)]
+        pub fn $name($($argument: $type)?) -> $result {
+            // SAFETY: the helper touches no memory of ours.
+            unsafe { $call }
+        }
+    )*};
+}
+
+plain_helpers! {
+    cpu() -> u32 = helper::bpf_get_smp_processor_id();
+    now() -> u64 = helper::bpf_ktime_get_ns();
+    current_task() -> u64 = helper::bpf_get_current_task();
+    current_ids() -> u64 = helper::bpf_get_current_pid_tgid();
+    current_cgroup() -> u64 = helper::bpf_get_current_cgroup_id();
+    ancestor_cgroup(level: i32) -> u64 = helper::bpf_get_current_ancestor_cgroup_id(level);
+    user_registers_address() -> u64 = helper::bpf_task_pt_regs(helper::bpf_get_current_task_btf()) as u64;
+}
+
+#[inline(always)]
+pub fn current_comm(comm: &mut [u8; 16]) {
+    // SAFETY: the helper writes `comm` alone.
+    unsafe { helper::bpf_get_current_comm(untyped(comm), 16) };
+}
+
+/// The bucket that now holds the stack, or a negative errno.
+#[inline(always)]
+pub fn stack_id(context: Context, map: &'static StackTrace, flags: u64) -> i64 {
+    // SAFETY: these are the program's context and a stack map.
+    unsafe { helper::bpf_get_stackid(context.cast(), ptr::from_ref(map).cast_mut().cast(), flags) }
+}
+
+/// The number of frames written.
+#[inline(always)]
+pub fn stack<const N: usize>(context: Context, frames: &mut [u64; N], flags: u64) -> u64 {
+    // SAFETY: the helper writes `frames` alone.
+    let bytes =
+        unsafe { helper::bpf_get_stack(context.cast(), untyped(frames), N as u32 * 8, flags) };
+    bytes.max(0) as u64 / 8
+}
+
+/// Writes entries of three words: from, to, flags. Returns the number of bytes.
+#[inline(always)]
+pub fn branch_records<const N: usize>(context: Context, words: &mut [u64; N]) -> u64 {
+    // SAFETY: the helper writes `words` alone.
+    unsafe { helper::bpf_read_branch_records(context, untyped(words), (N / 3 * 24) as u32, 0) }
+        .max(0) as u64
+}
+
+/// Calls `body` until it returns nonzero, at most `times` times.
+#[inline(always)]
+pub fn repeat<T>(times: u32, body: extern "C" fn(u64, &mut T) -> i64, state: &mut T) {
+    // SAFETY: the kernel calls `body` with `state`, and only during this call.
+    unsafe { helper::bpf_loop(times, body as *mut c_void, untyped(state), 0) };
+}
+
+/// Defines readers for fields of the context, each of which must be loaded by itself.
+macro_rules! context_fields {
+    ($($name:ident = $($field:ident).+;)*) => {$(
+        #[inline(always)]
+        pub fn $name(context: Context) -> u64 {
+            // SAFETY: the kernel gave us this context.
+            unsafe { ptr::read_volatile(&raw const (*context).$($field).+) }
+        }
+    )*};
+}
+
+context_fields! {
+    sample_ip = regs.rip;
+    sample_flags = regs.eflags;
+    sample_period = sample_period;
+    data_address = addr;
+}
+
+/// Behind the context that programs see lie pointers to the registers and the sample's data.
+#[inline(always)]
+pub fn sample_registers_address(context: Context) -> u64 {
+    read(context as u64, 0)
+}
+
+#[inline(always)]
+pub fn sample_data_address(context: Context) -> u64 {
+    read(context as u64, 8)
+}
+
+/// The kernel's `pt_regs`.
+#[repr(C)]
+pub struct SavedRegisters([u64; 21]);
+
+impl SavedRegisters {
+    const IP: usize = 16;
+    const CODE_SEGMENT: usize = 17;
+    /// Where each DWARF register lies.
+    const POSITIONS: [usize; 16] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0];
+    const USER_CODE_32: u16 = 0x23;
+
+    /// Kernel threads and I/O workers have none.
+    #[inline(always)]
+    pub fn are_user(&self) -> bool {
+        self.0[Self::CODE_SEGMENT] & 3 == 3 && self.0[Self::IP] != 0
+    }
+
+    #[inline(always)]
+    pub fn are_32_bit(&self) -> bool {
+        self.0[Self::CODE_SEGMENT] as u16 == Self::USER_CODE_32
+    }
+
+    #[inline(always)]
+    pub fn copy_to(&self, registers: &mut Registers) {
+        macro_rules! copy {
+            ($($number:literal)*) => {$(registers.general[$number] = self.0[Self::POSITIONS[$number]];)*};
+        }
+        copy!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+        registers.ip = self.0[Self::IP];
+        registers.known = Registers::ALL_KNOWN;
+    }
+}

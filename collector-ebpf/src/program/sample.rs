@@ -1,0 +1,86 @@
+//! One sample, from the interrupt to its count.
+
+use collector_common::config::event_flags::{
+    BRANCHES, DATA_ADDRESS, DATA_SOURCE, DROP_KERNEL, DROP_USER,
+};
+use collector_common::counts::CountKey;
+use collector_common::store::StackId;
+
+use super::kernel::{self, Context};
+use super::maps::{CPUS, SCRATCH, config};
+use super::scratch::Sampler;
+use super::{chains, count, task, walk};
+
+/// `PERF_EFLAGS_EXACT`.
+const EXACT_IP: u64 = 1 << 3;
+
+#[inline(never)]
+pub fn take<const UNWIND: bool>(context: Context, event: usize, flags: u32) {
+    let cpu = kernel::cpu();
+    let Some(state) = kernel::own_element(&CPUS, cpu) else { return };
+    let Some(scratch) = kernel::own_element(&SCRATCH, cpu) else { return };
+    scratch.key.cpu = cpu;
+    let mut sampler = Sampler { context, scratch, state, event, flags };
+    let period = kernel::sample_period(context);
+    let ip = kernel::sample_ip(context);
+    let excluded = sampler.has(if chains::is_kernel(ip) { DROP_KERNEL } else { DROP_USER });
+    if excluded || !task::identify(sampler.scratch) {
+        sampler.totals().filtered_period += period;
+        return;
+    }
+    sampler.totals().samples += 1;
+    sampler.totals().period += period;
+    begin(&mut sampler, ip, period);
+
+    kernel::increment_with_barrier(&mut sampler.state.sequence);
+    sampler.scratch.pending.epoch = kernel::load(&sampler.state.epoch);
+    chains::store_kernel_chain(&mut sampler);
+    if !(UNWIND && walk::unwind_user_stack(&mut sampler)) {
+        chains::store_user_chain(&mut sampler);
+    }
+    if sampler.has(BRANCHES) {
+        chains::store_branches(&mut sampler);
+    }
+    count::count(&mut sampler);
+    kernel::increment_with_barrier(&mut sampler.state.sequence);
+}
+
+#[inline(always)]
+fn begin(sampler: &mut Sampler, ip: u64, period: u64) {
+    let context = sampler.context;
+    let (has_address, has_source) = (sampler.has(DATA_ADDRESS), sampler.has(DATA_SOURCE));
+    let scratch = &mut *sampler.scratch;
+    scratch.store_full = 0;
+    let (key, count) = (&mut scratch.key, &mut scratch.count);
+    key.event = sampler.event as u16;
+    key.ip = ip;
+    key.flags =
+        (kernel::sample_flags(context) & EXACT_IP) as u32 / EXACT_IP as u32 * CountKey::EXACT;
+    key.top = 0;
+    key.kernel_stack = StackId::NONE;
+    key.user_stack = StackId::NONE;
+    key.record_stack = StackId::NONE;
+    key.branches = StackId::NONE;
+    key.sp_difference = 0;
+    key.data_source = 0;
+    key.latency_bucket = 0;
+    count.samples = 1;
+    count.period = period;
+    count.latency = 0;
+    count.first_time = kernel::now();
+    count.last_time = count.first_time;
+    count.address = if has_address { kernel::data_address(context) } else { 0 };
+    if has_source && config!(has_offsets) != 0 {
+        let data = kernel::sample_data_address(context);
+        // The low half of the weight is the load's latency in both of the kernel's layouts.
+        let latency: u32 = kernel::read(data, config!(offsets.sample_weight));
+        count.latency = latency.into();
+        key.latency_bucket = bit_length(latency);
+        key.data_source = kernel::read(data, config!(offsets.sample_data_source));
+    }
+}
+
+#[inline(always)]
+fn bit_length(value: u32) -> u16 {
+    (u32::BITS - value.leading_zeros()) as u16
+}

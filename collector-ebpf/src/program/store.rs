@@ -1,0 +1,89 @@
+//! Writes the second store. A stack is built in place after the last one, and kept if it is new.
+
+use collector_common::store::{
+    Block, ENTRY_HEADER_WORDS, LAST_ENTRY_START, STACK_MAP_DEPTH, StackId, entry_header, mix,
+};
+use collector_common::unwind::UnwindEnd;
+
+use super::kernel::{self, load, opaque};
+use super::maps::{STORE, config};
+use super::scratch::{PendingStack, SEEN_STACKS, Sampler};
+
+/// Begins an entry, and returns the block that it is in.
+#[inline(always)]
+pub fn begin(sampler: &mut Sampler, end: UnwindEnd) -> Option<&'static mut Block> {
+    let (block, used) = (sampler.half_state().block, sampler.half_state().used);
+    let pending = &mut sampler.scratch.pending;
+    pending.start = used;
+    pending.frames = 0;
+    pending.hash = 1;
+    pending.end = end as u64;
+    let first = (sampler.scratch.key.cpu * 2 + sampler.half() as u32) * config!(store_blocks);
+    kernel::own_element(&STORE, first + block as u32)
+}
+
+#[inline(always)]
+fn write(block: &mut Block, position: u64, word: u64) {
+    if let Some(place) = block.get_mut(opaque(position) as usize) {
+        *place = word;
+    }
+}
+
+#[inline(always)]
+pub fn push(pending: &mut PendingStack, block: &mut Block, frame: u64) {
+    write(block, pending.start + ENTRY_HEADER_WORDS as u64 + pending.frames, frame);
+    pending.frames += 1;
+    pending.hash = mix(pending.hash, frame);
+}
+
+#[inline(never)]
+pub fn finish(sampler: &mut Sampler, block: &mut Block) -> StackId {
+    let pending = &sampler.scratch.pending;
+    let header = entry_header(pending.frames, pending.end as u8);
+    let id = StackId::hashed(mix(pending.hash, header));
+    let (start, mark) = (pending.start, mix(id.0, pending.epoch));
+    let slot = opaque(id.0) as usize % SEEN_STACKS;
+    if sampler.scratch.seen[slot] == mark {
+        return id;
+    }
+    let next = start + ENTRY_HEADER_WORDS as u64 + pending.frames;
+    let half = sampler.half_state();
+    if next <= LAST_ENTRY_START as u64 {
+        half.used = next;
+    } else if half.block + 1 < config!(store_blocks).into() {
+        half.block += 1;
+        half.used = 0;
+    } else {
+        sampler.scratch.store_full = 1;
+        return StackId::NONE;
+    }
+    write(block, start, id.0);
+    write(block, start + 1, header);
+    write(block, next, StackId::NONE.0);
+    sampler.scratch.seen[slot] = mark;
+    id
+}
+
+/// Stores the first `frames` words of the scratch chain.
+#[inline(never)]
+pub fn store_chain(sampler: &mut Sampler, frames: u64) -> StackId {
+    if frames == 0 {
+        return StackId::NONE;
+    }
+    let Some(block) = begin(sampler, UnwindEnd::Unknown) else { return StackId::NONE };
+    let scratch = &mut *sampler.scratch;
+    // Through memory, so that the verifier walks the loop once for all callers' lengths.
+    kernel::save(&mut scratch.pending.frames, frames);
+    let start = opaque(scratch.pending.start) as usize;
+    let Some(entry) = block.get_mut(start.min(LAST_ENTRY_START) + ENTRY_HEADER_WORDS..) else {
+        return StackId::NONE;
+    };
+    for (position, place) in entry.iter_mut().enumerate().take(STACK_MAP_DEPTH) {
+        if position as u64 >= load(&scratch.pending.frames) {
+            break;
+        }
+        *place = scratch.chain[position];
+        scratch.pending.hash = mix(scratch.pending.hash, *place);
+    }
+    finish(sampler, block)
+}

@@ -1,0 +1,166 @@
+//! Unwinds the user stack with the rows from `.eh_frame`.
+
+use collector_common::config::event_flags::RECORD_REGISTERS;
+use collector_common::counts::CountKey;
+use collector_common::request::PAGE;
+use collector_common::store::{Block, INTERRUPTED, StackId};
+use collector_common::unwind::{MAX_FRAMES, Memory, Rule, UnwindEnd, step};
+
+use super::kernel::{self, load, opaque};
+use super::scratch::{Sampler, Scratch, WINDOW_WORDS, Window};
+use super::{chains, copy, rules, store, task};
+
+/// A frame's saved registers lie a little below the word that is read first.
+const WINDOW_MARGIN: u64 = 48;
+
+/// False if this task's stack is for the kernel to walk.
+#[inline(always)]
+pub fn unwind_user_stack(sampler: &mut Sampler) -> bool {
+    let scratch = &mut *sampler.scratch;
+    if !task::has_user_stack(scratch) {
+        return true;
+    }
+    // All of the interrupt's registers, never the sample's: those may be from the record.
+    kernel::read_into(&mut scratch.saved, kernel::user_registers_address());
+    if !scratch.saved.are_user() {
+        return true;
+    }
+    if scratch.saved.are_32_bit() {
+        return false;
+    }
+    let request = &mut scratch.copy.request;
+    scratch.saved.copy_to(&mut request.interrupt);
+    request.leaf_is_top = (scratch.key.top == 0).into();
+    if scratch.key.top == 0 {
+        scratch.key.top = request.interrupt.ip;
+    }
+    request.record.ip = 0;
+    scratch.key.flags |= CountKey::UNWOUND;
+    scratch.window.bytes = 0;
+    scratch.walk.wanted = 0;
+    if !task::find_process(scratch) {
+        scratch.process.ranges = 0;
+    }
+    if sampler.has(RECORD_REGISTERS) && !chains::is_kernel(sampler.scratch.key.ip) {
+        unwind_record(sampler);
+    }
+    let scratch = &mut *sampler.scratch;
+    scratch.walk.registers = scratch.copy.request.interrupt;
+    scratch.walk.skip = scratch.copy.request.leaf_is_top;
+    sampler.scratch.key.user_stack = walk(sampler);
+    if sampler.scratch.walk.wanted != 0 {
+        copy::send_stack(sampler);
+    }
+    true
+}
+
+#[inline(always)]
+fn unwind_record(sampler: &mut Sampler) {
+    let scratch = &mut *sampler.scratch;
+    let request = &mut scratch.copy.request;
+    kernel::read_into(&mut scratch.saved, kernel::sample_registers_address(sampler.context));
+    scratch.saved.copy_to(&mut request.record);
+    if let Ok(difference) =
+        i32::try_from(request.record.sp().wrapping_sub(request.interrupt.sp()) as i64)
+    {
+        scratch.key.sp_difference = difference;
+        scratch.key.flags |= CountKey::HAS_SP_DIFFERENCE;
+    }
+    scratch.walk.registers = request.record;
+    scratch.walk.skip = 1;
+    sampler.scratch.key.record_stack = walk(sampler);
+}
+
+struct Walker<'a> {
+    scratch: &'a mut Scratch,
+    block: &'a mut Block,
+}
+
+#[inline(never)]
+fn walk(sampler: &mut Sampler) -> StackId {
+    let Some(block) = store::begin(sampler, UnwindEnd::TooDeep) else { return StackId::NONE };
+    kernel::repeat(MAX_FRAMES as u32, visit_frame, &mut Walker { scratch: sampler.scratch, block });
+    store::finish(sampler, block)
+}
+
+extern "C" fn visit_frame(_: u64, walker: &mut Walker<'_>) -> i64 {
+    match unwind_frame(walker.scratch, walker.block) {
+        Ok(()) => 0,
+        Err(end) => {
+            walker.scratch.pending.end = end as u64;
+            1
+        }
+    }
+}
+
+#[inline(always)]
+fn unwind_frame(scratch: &mut Scratch, block: &mut Block) -> Result<(), UnwindEnd> {
+    let address = scratch.walk.registers.lookup_address();
+    let rule = match rules::find(scratch, address) {
+        Ok(rule) => rule,
+        Err(end) => return Err(stop_without_rule(scratch, block, address, end)),
+    };
+    push_frame(scratch, block, rule.kind != Rule::SIGNAL);
+    step(rule, &mut scratch.walk.registers, &mut scratch.window)
+}
+
+#[inline(always)]
+fn push_frame(scratch: &mut Scratch, block: &mut Block, may_be_return: bool) {
+    let walk = &mut scratch.walk;
+    if walk.skip != 0 {
+        walk.skip = 0;
+    } else {
+        let is_return = u64::from(walk.registers.after_call) & u64::from(may_be_return);
+        store::push(
+            &mut scratch.pending,
+            block,
+            walk.registers.ip | ((is_return ^ 1) * INTERRUPTED),
+        );
+    }
+}
+
+/// An address outside the known code is garbage, unless the process has mapped more since.
+#[inline(never)]
+fn stop_without_rule(
+    scratch: &mut Scratch,
+    block: &mut Block,
+    address: u64,
+    end: UnwindEnd,
+) -> UnwindEnd {
+    let is_leaf = scratch.walk.registers.after_call == 0;
+    if end == UnwindEnd::NoTable || is_leaf {
+        push_frame(scratch, block, true);
+    }
+    if end == UnwindEnd::NoTable || task::exec_pages(scratch) != scratch.process.exec_pages {
+        scratch.walk.wanted = address;
+        return UnwindEnd::NoTable;
+    }
+    end
+}
+
+impl Memory for Window {
+    #[inline(always)]
+    fn word(&mut self, address: u64) -> Option<u64> {
+        if address.wrapping_sub(load(&self.start)) >= load(&self.bytes) && !self.move_to(address) {
+            return None;
+        }
+        Some(self.words[opaque(address.wrapping_sub(self.start) / 8) as usize % WINDOW_WORDS])
+    }
+}
+
+impl Window {
+    /// Stays within one page, since the next may not be there.
+    #[inline(never)]
+    fn move_to(&mut self, address: u64) -> bool {
+        let in_page = address % PAGE as u64 & !7;
+        let start = (address & !7) - in_page.min(WINDOW_MARGIN);
+        let bytes = (PAGE as u64 - start % PAGE as u64).min(size_of_val(&self.words) as u64);
+        kernel::save(&mut self.start, start);
+        kernel::save(&mut self.bytes, bytes);
+        if kernel::read_user(&mut self.words, load(&self.bytes), start) {
+            return true;
+        }
+        self.bytes = 0;
+        false
+    }
+}
