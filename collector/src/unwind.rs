@@ -3,7 +3,7 @@
 use collector_common::unwind::{MAX_FRAMES, Memory, Registers, Rule, UnwindEnd, step};
 
 use crate::HashMap;
-use crate::module::ModuleKind;
+use crate::module::{Module, ModuleKind};
 use crate::process::{AddressSpace, Mapping};
 
 const MAX_CACHED_RULES: usize = 1 << 16;
@@ -29,7 +29,7 @@ pub struct UnwoundFrame {
 
 #[derive(Default)]
 pub struct Unwinder {
-    rules: HashMap<(u32, u64), Option<Rule>>,
+    rules: HashMap<(u32, u64), Rule>,
 }
 
 impl Unwinder {
@@ -42,38 +42,41 @@ impl Unwinder {
         time: u64,
         frames: &mut Vec<UnwoundFrame>,
     ) -> UnwindEnd {
-        for depth in 0..MAX_FRAMES {
+        for _ in 0..MAX_FRAMES {
             let address = registers.lookup_address();
             let mapping = space.find(address, time).filter(|mapping| mapping.executable);
-            let rule = mapping.and_then(|mapping| self.rule(mapping, address));
-            if mapping.is_some() || depth == 0 {
+            let rule = mapping.map(|mapping| self.rule(mapping, address));
+            if rule.is_some() || registers.after_call == 0 {
                 let in_trampoline = rule.is_some_and(|rule| rule.kind == Rule::SIGNAL);
                 let is_return = registers.after_call != 0 && !in_trampoline;
                 frames.push(UnwoundFrame { address: registers.ip, is_return });
             }
-            let outcome = match (mapping, rule) {
-                (_, Some(rule)) => step(rule, &mut registers, memory),
-                (Some(_), None) => Err(UnwindEnd::NoTable),
-                (None, None) => Err(UnwindEnd::BadFrame),
-            };
-            if let Err(end) = outcome {
+            let Some(rule) = rule else { return UnwindEnd::BadFrame };
+            if let Err(end) = step(rule, &mut registers, memory) {
                 return end;
             }
         }
         UnwindEnd::TooDeep
     }
 
-    fn rule(&mut self, mapping: &Mapping, address: u64) -> Option<Rule> {
-        if mapping.module.kind == ModuleKind::Anonymous {
-            return Some(Rule::of_kind(Rule::FRAME_POINTER));
-        }
+    fn rule(&mut self, mapping: &Mapping, address: u64) -> Rule {
         if self.rules.len() >= MAX_CACHED_RULES {
             self.rules.clear();
         }
-        let offset = mapping.file_offset(address);
-        *self.rules.entry((mapping.module.id(), offset)).or_insert_with(|| {
-            let binary = mapping.module.binary()?;
-            Some(binary.rule_at(binary.address_of(offset)?))
+        let (module, offset) = (&mapping.module, mapping.file_offset(address));
+        *self.rules.entry((module.id(), offset)).or_insert_with(|| {
+            let from_rows =
+                module.binary().and_then(|binary| Some(binary.rule_at(binary.address_of(offset)?)));
+            from_rows.unwrap_or_else(|| rule_without_rows(module))
         })
     }
+}
+
+/// JIT code keeps frame pointers. A file that cannot be read may.
+pub fn rule_without_rows(module: &Module) -> Rule {
+    Rule::of_kind(if module.kind == ModuleKind::Anonymous {
+        Rule::FRAME_POINTER
+    } else {
+        Rule::GAP
+    })
 }

@@ -1,1 +1,303 @@
 //! Live capture: load, attach, drain.
+
+mod accounts;
+mod bpf_map;
+mod btf;
+mod counters;
+mod follower;
+mod halves;
+mod program;
+mod resolve;
+mod setup;
+mod shared;
+mod sideband;
+mod sizes;
+mod tables;
+mod target;
+
+use std::ffi::OsString;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result};
+use aya::maps::{MapData, RingBuf};
+use collector_common::config::{TARGET_CHILDREN, TARGET_ITSELF};
+pub use program::Unwind;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+pub use setup::CaptureArgs;
+pub use target::TargetArgs;
+
+use self::accounts::Ledger;
+use self::counters::Counters;
+use self::follower::Follower;
+use self::halves::Halves;
+use self::program::Program;
+use self::resolve::Resolver;
+use self::sizes::Sizes;
+use self::target::Target;
+use crate::sample::{Origin, Recording};
+use crate::text::counted;
+
+const DRAIN_INTERVAL: Duration = Duration::from_secs(1);
+/// How often we look for new CPUs and for the end of the target.
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Why [`Capture::work`] returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pause {
+    Deadline,
+    Woken,
+    TargetEnded,
+}
+
+/// The shares of the maps that are in use, from 0 to 1. Counts are as of the last drain.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Fill {
+    pub counts: f64,
+    pub processes: f64,
+    pub unwind_rows: f64,
+}
+
+/// A running capture. It needs [`Capture::work`] to be called nearly all the time.
+pub struct Capture {
+    /// What was decided at the start that the user should know. They are in each recording too.
+    pub notices: Vec<String>,
+    title: String,
+    counters: Counters,
+    program: Program,
+    requests: RingBuf<MapData>,
+    halves: Halves,
+    follower: Follower,
+    sizes: Sizes,
+    max_chain: usize,
+    recording: Recording,
+    /// As of the last [`Capture::take`].
+    ledgers: Vec<Ledger>,
+    began: (Instant, SystemTime),
+    next_drain: Instant,
+    next_look: Instant,
+    last_keys: u64,
+    returned_cpus: u64,
+}
+
+/// The clock of the BPF program and of the kernel's events.
+fn now() -> u64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+impl Capture {
+    /// Tells it of the command that the thread which started it has just spawned.
+    pub fn follow_command(&mut self, pid: u32, words: &[OsString]) -> Result<()> {
+        if !matches!(self.counters.target, Target::Children) {
+            return Ok(());
+        }
+        self.title = words.join(" ".as_ref()).to_string_lossy().into_owned();
+        if self.follower.tracker.procfs.is_ours {
+            self.follower.tracker.follow_new(pid);
+            self.follower.mark_target(pid, TARGET_ITSELF | TARGET_CHILDREN)?;
+        }
+        Ok(())
+    }
+
+    /// Serves the BPF program until `deadline`, or until `wake` is readable.
+    pub fn work(&mut self, deadline: Instant, wake: BorrowedFd<'_>) -> Result<Pause> {
+        loop {
+            self.serve();
+            let time = Instant::now();
+            if self.follower.wants_drain || time >= self.next_drain {
+                self.drain()?;
+            }
+            if time >= self.next_look {
+                self.next_look = time + LOOK_INTERVAL;
+                self.follow_new_cpus();
+                if self.counters.target.has_ended(&self.follower.tracker.procfs) {
+                    return Ok(Pause::TargetEnded);
+                }
+            }
+            if time >= deadline {
+                return Ok(Pause::Deadline);
+            }
+            if self.wait(deadline.min(self.next_drain).min(self.next_look), wake)? {
+                return Ok(Pause::Woken);
+            }
+        }
+    }
+
+    /// Returns whether `wake` is readable.
+    fn wait(&self, until: Instant, wake: BorrowedFd<'_>) -> Result<bool> {
+        let mut sources = [wake, self.requests.as_fd(), self.counters.readiness.as_fd()]
+            .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
+        let mut wait_for = |count: usize, time: Duration| match poll(
+            &mut sources[..count],
+            Some(&Timespec::try_from(time)?),
+        ) {
+            Ok(_) | Err(Errno::INTR) => {
+                Ok(sources[..count].iter().position(|source| !source.revents().is_empty()))
+            }
+            Err(errno) => Err(errno).context("cannot wait for events"),
+        };
+        // The kernel's events come in bursts, so they gather for a moment; requests do not wait.
+        let left = || until.saturating_duration_since(Instant::now());
+        let mut ready = wait_for(2, left().min(self.sizes.patience()))?;
+        if ready.is_none() && !self.follower.has_waiting_events() {
+            ready = wait_for(3, left())?;
+        }
+        Ok(ready == Some(0))
+    }
+
+    /// Handles the events and requests up to now, and no more, however fast they come.
+    fn serve(&mut self) {
+        let until = now();
+        self.follower.apply_events(&self.counters);
+        while let Some(record) = self.requests.next() {
+            if self.follower.answer(&record, &self.counters).is_some_and(|time| time > until) {
+                break;
+            }
+        }
+        if let Some(logger) = &mut self.program.logger {
+            logger.flush();
+        }
+    }
+
+    fn drain(&mut self) -> Result<()> {
+        let flipped_at = now();
+        self.halves.flip();
+        self.follower.wants_drain = false;
+        // The ring gives no record while an earlier one is still being written.
+        self.halves.wait_for_running_programs();
+        self.serve();
+        let stacks = self.halves.drain_stacks()?;
+        let [recent, earlier] = &self.follower.unwound;
+        let all_stacks = [&stacks, recent, earlier];
+        let tracker = &mut self.follower.tracker;
+        let mut resolver = Resolver::new(
+            &mut self.recording,
+            tracker,
+            &self.counters.plans,
+            all_stacks,
+            self.max_chain,
+        );
+        let half = self.halves.resting();
+        self.last_keys = 0;
+        let add_sample = |key: &_, count: &_| {
+            self.last_keys += 1;
+            resolver.add_sample(key, count);
+        };
+        half.counts.drain(add_sample).context("cannot drain the counts")?;
+        half.accesses
+            .drain(|key, count| resolver.add_access(key, count))
+            .context("cannot drain the data addresses")?;
+        let is_due = Instant::now() >= self.next_drain;
+        self.follower.after_drain(is_due.then_some(flipped_at));
+        if is_due {
+            self.next_drain = Instant::now() + DRAIN_INTERVAL;
+            for cpu in self.counters.dead_cpus() {
+                self.follower.apply_events(&self.counters);
+                self.counters.close_cpu(cpu);
+            }
+        }
+        Ok(())
+    }
+
+    fn follow_new_cpus(&mut self) {
+        let online = crate::perf::online_cpus().unwrap_or_default();
+        let gone: Vec<u32> =
+            self.counters.rings.keys().copied().filter(|cpu| !online.contains(cpu)).collect();
+        if !online.is_empty() {
+            gone.into_iter().for_each(|cpu| self.counters.close_cpu(cpu));
+        }
+        let returned = self.counters.open_new_cpus(&self.program, online);
+        if !returned.is_empty() {
+            self.returned_cpus += returned.len() as u64;
+            self.follower.start_afresh();
+        }
+    }
+
+    /// The samples taken so far, and how many of them were lost to full maps.
+    pub fn progress(&self) -> (u64, u64) {
+        let totals = (0..self.counters.plans.len()).map(|event| self.halves.totals(event));
+        totals.fold((0, 0), |(samples, lost), totals| {
+            (samples + totals.samples, lost + totals.count_map_full + totals.stack_store_full)
+        })
+    }
+
+    pub fn fill(&self) -> Fill {
+        Fill {
+            counts: self.last_keys as f64 / f64::from(self.sizes.keys_per_cpu * self.sizes.cpus),
+            processes: self.follower.tables.process_fill(),
+            unwind_rows: self.follower.tables.row_fill(),
+        }
+    }
+
+    /// All that was sampled since the last call. Sampling goes on.
+    pub fn take(&mut self) -> Result<Recording> {
+        let ledgers: Vec<Ledger> =
+            (0..self.counters.plans.len()).map(|event| self.ledger(event)).collect();
+        let ended = (Instant::now(), SystemTime::now());
+        self.drain()?;
+        let mut recording = std::mem::take(&mut self.recording);
+        let dropped = std::mem::take(&mut recording.events);
+        for (index, plan) in self.counters.plans.iter().enumerate() {
+            let mut event = accounts::settle(plan, &self.ledgers[index], &ledgers[index]);
+            for (name, count) in dropped.get(index).into_iter().flat_map(|event| &event.counters) {
+                *event.counters.entry(name.clone()).or_default() += count;
+            }
+            recording.events.push(event);
+        }
+        self.recording.events.resize_with(ledgers.len(), Default::default);
+        self.ledgers = ledgers;
+        let began = std::mem::replace(&mut self.began, ended);
+        recording.origin = Origin {
+            target: self.title.clone(),
+            started: Some(began.1),
+            duration: ended.0 - began.0,
+        };
+        recording.notices = [self.notices.clone(), self.take_mishaps()].concat();
+        Ok(recording)
+    }
+
+    pub fn finish(mut self) -> Result<Recording> {
+        self.counters.stop();
+        self.serve();
+        self.take()
+    }
+
+    fn ledger(&self, event: usize) -> Ledger {
+        let per_task =
+            if self.counters.follows_tasks() { self.counters.rings.len() as u64 } else { 0 };
+        Ledger {
+            usage: self.counters.usage(event),
+            program: self.halves.totals(event),
+            throttled_ns: self.follower.throttles.total_ns(event),
+            inherited: self.follower.new_tasks * per_task,
+        }
+    }
+
+    fn take_mishaps(&mut self) -> Vec<String> {
+        let mut notices = Vec::new();
+        let mut note = |count: &mut u64, sentence: fn(u64) -> String| {
+            notices.extend(Some(std::mem::take(count)).filter(|count| *count > 0).map(sentence));
+        };
+        note(&mut self.follower.lost_events, |count| {
+            format!(
+                "The kernel dropped {}, so some short-lived processes may lack names.",
+                counted(count, "mapping event")
+            )
+        });
+        note(&mut self.follower.tracker.unreadable, |count| {
+            format!(
+                "Reading a process's mappings was refused {}: run as root, or add CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH.",
+                counted(count, "time")
+            )
+        });
+        note(&mut self.returned_cpus, |count| {
+            format!(
+                "A CPU came online {}, and was followed from at most a second later.",
+                counted(count, "time")
+            )
+        });
+        notices
+    }
+}

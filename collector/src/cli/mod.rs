@@ -1,6 +1,7 @@
 //! The command line: one thin file a subcommand.
 
 mod doctor;
+mod duration;
 mod list;
 pub mod presentation;
 mod run;

@@ -1,8 +1,64 @@
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::presentation;
+use crate::capture::{Capture, CaptureArgs};
+use crate::launch::{self, Limits};
+use crate::profile::Profile;
+use crate::session::{self, Signals};
+use crate::symbolize::Symbolizer;
+use crate::user::{Account, InvokingUser};
+
+const DEFAULT_FREQUENCY: u64 = 999;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Stop after this long, such as 10s or 2m [default: at Ctrl-C, or when the target ends]
+    #[arg(short, long, value_name = "TIME", value_parser = super::duration::parse)]
+    duration: Option<Duration>,
+    /// Run the command as root, not as the user who called sudo
+    #[arg(long)]
+    as_root: bool,
+    /// Accepted out of habit: call stacks are always recorded
+    #[arg(short = 'g', hide = true)]
+    call_graph: bool,
+    /// A command to start, and to profile from its first instruction
+    #[arg(value_name = "COMMAND", trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    capture: CaptureArgs,
+    #[command(flatten)]
+    presentation: presentation::Args,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("SKELETON")
+pub fn run(args: Args) -> Result<ExitCode> {
+    let presenter = args.presentation.prepare(Some(Path::new("collector.pb.gz")))?;
+    let has_command = !args.command.is_empty();
+    let account =
+        InvokingUser::from_sudo().filter(|_| has_command && !args.as_root).map(Account::of);
+    let (limits, signals) = (Limits::current(), Signals::catch()?);
+    let mut capture = Capture::start(&args.capture, DEFAULT_FREQUENCY, has_command)?;
+    let command =
+        match has_command.then(|| launch::spawn(&args.command, account, limits)).transpose() {
+            Ok(command) => command,
+            Err(error) => {
+                eprintln!("collector: {error}");
+                return Ok(error.exit_code.into());
+            }
+        };
+    for notice in &capture.notices {
+        eprintln!("collector: {notice}");
+    }
+    if let Some(child) = &command {
+        capture.follow_command(child.id(), &args.command)?;
+    }
+    let outcome = session::record(capture, command, args.duration, signals)?;
+    let profile = Profile::build(&outcome.recording, &mut Symbolizer::default());
+    drop(outcome.recording);
+    presenter.present(&profile)?;
+    Ok(outcome.exit_code.into())
 }

@@ -57,6 +57,22 @@ impl AddressSpace {
         (last.mapping.end > start).then(|| self.current.remove(&key))?
     }
 
+    pub fn overlaps(&self, start: u64, end: u64) -> bool {
+        self.current.range(..end).next_back().is_some_and(|(_, last)| last.mapping.end > start)
+    }
+
+    /// Whether mapping this would change nothing, as when a JIT flips a page's protection.
+    pub fn has(&self, mapping: &Mapping) -> bool {
+        self.find(mapping.start, u64::MAX).is_some_and(|known| {
+            known.end >= mapping.end && known.slice(mapping.start, mapping.end) == *mapping
+        })
+    }
+
+    /// Whether each address has meant only one thing.
+    pub fn is_settled(&self) -> bool {
+        self.replaced.is_empty()
+    }
+
     /// What `address` meant at `time`.
     pub fn find(&self, address: u64, time: u64) -> Option<&Mapping> {
         let later = self.replaced.partition_point(|(_, until)| *until <= time);

@@ -1,0 +1,165 @@
+//! Accounts for every sample that is not in the profile.
+
+use collector_common::cpu::EventTotals;
+
+use super::counters::Usage;
+use crate::HashMap;
+use crate::perf::EventPlan;
+use crate::sample::{Event, Sampling};
+
+/// The kernel lifts a throttle at the next tick. A longer gap means that the task slept.
+const LONGEST_THROTTLE_NS: u64 = 10_000_000;
+const MAX_OPEN_THROTTLES: usize = 1 << 16;
+/// The count and the periods are not read at one instant, and a virtual timer drops a tick now and
+/// then. A shortfall below this share of the count shows in the count's coverage, not as a loss.
+const NOISE: f64 = 0.01;
+
+/// Running totals of one event.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Ledger {
+    pub program: EventTotals,
+    pub usage: Usage,
+    pub throttled_ns: u64,
+    /// Counters that the kernel made for new tasks. Each ends with a part of a period unsampled.
+    pub inherited: u64,
+}
+
+#[derive(Default)]
+pub struct Throttles {
+    since: HashMap<u64, u64>,
+    totals: HashMap<usize, u64>,
+}
+
+impl Throttles {
+    pub fn note(&mut self, event: usize, instance: u64, stopped: bool, time: u64) {
+        if stopped {
+            // A task that exits while throttled is never heard of again.
+            if self.since.len() >= MAX_OPEN_THROTTLES {
+                self.since.clear();
+            }
+            self.since.insert(instance, time);
+        } else if let Some(since) = self.since.remove(&instance) {
+            *self.totals.entry(event).or_default() +=
+                time.saturating_sub(since).min(LONGEST_THROTTLE_NS);
+        }
+    }
+
+    pub fn total_ns(&self, event: usize) -> u64 {
+        self.totals.get(&event).copied().unwrap_or(0)
+    }
+}
+
+/// What became of an event's samples between two readings of its ledger.
+pub fn settle(plan: &EventPlan, before: &Ledger, after: &Ledger) -> Event {
+    let mut event = plan.event.clone();
+    account(&mut event, plan.counts_excluded, before, after);
+    event
+}
+
+fn account(event: &mut Event, counts_excluded: bool, before: &Ledger, after: &Ledger) {
+    let grown = |field: fn(&Ledger) -> u64| field(after).saturating_sub(field(before));
+    let (samples, period) = (grown(|l| l.program.samples), grown(|l| l.program.period));
+    let (running_ns, throttled_ns) = (grown(|l| l.usage.running_ns), grown(|l| l.throttled_ns));
+    let count = grown(|l| l.usage.count).saturating_sub(grown(|l| l.program.filtered_period));
+    event.count = (!counts_excluded).then_some(count);
+    event.enabled_ns = grown(|l| l.usage.enabled_ns).max(running_ns);
+    event.throttled_ns = throttled_ns.min(event.enabled_ns);
+    let waiting_ns = event.enabled_ns - running_ns;
+    if waiting_ns as f64 > NOISE * event.enabled_ns as f64 {
+        event.multiplexed_ns = waiting_ns;
+    }
+
+    let sampling_ns = running_ns.saturating_sub(throttled_ns).max(1);
+    let throttled = match event.sampling {
+        Some(Sampling::Period(period)) if event.is_clock => throttled_ns / period.max(1),
+        _ => (samples as f64 * throttled_ns as f64 / sampling_ns as f64) as u64,
+    };
+    // While the kernel hunts for a frequency, the periods of a rare event do not add up to its count.
+    let periods_add_up = event.measures_time || matches!(event.sampling, Some(Sampling::Period(_)));
+    let mut skipped = 0;
+    if periods_add_up && !counts_excluded && samples > 0 {
+        let missing = count.saturating_sub(period) as f64 * samples as f64 / period.max(1) as f64;
+        let unfinished = after.usage.counters + grown(|l| l.inherited);
+        let unexplained = (missing as u64).saturating_sub(unfinished + throttled);
+        if unexplained as f64 > NOISE * (samples + throttled) as f64 {
+            skipped = unexplained;
+        }
+    }
+    let named = |(name, value): (&str, u64)| (name.to_owned(), value);
+    event.lost.extend(
+        [
+            ("count_map_full", grown(|l| l.program.count_map_full)),
+            ("stack_store_full", grown(|l| l.program.stack_store_full)),
+            ("throttled", throttled),
+            ("skipped", skipped),
+        ]
+        .map(named),
+    );
+    event.counters.extend(
+        [
+            ("stack_collisions", grown(|l| l.program.stack_collisions)),
+            ("stack_copies", grown(|l| l.program.stack_copies)),
+            ("stack_copies_dropped", grown(|l| l.program.stack_copies_dropped)),
+            ("data_addresses_dropped", grown(|l| l.program.data_addresses_dropped)),
+        ]
+        .map(named),
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MILLISECOND: u64 = 1_000_000;
+
+    /// One second of a 1,000 Hz event that gave this many samples.
+    fn second(samples: u64, change: impl FnOnce(&mut Ledger)) -> Event {
+        let whole = 1000 * MILLISECOND;
+        let mut ledger = Ledger {
+            program: EventTotals {
+                samples,
+                period: samples * MILLISECOND,
+                ..EventTotals::default()
+            },
+            usage: Usage { count: whole, enabled_ns: whole, running_ns: whole, counters: 2 },
+            ..Ledger::default()
+        };
+        change(&mut ledger);
+        let mut event = Event {
+            measures_time: true,
+            sampling: Some(Sampling::Frequency(1000)),
+            ..Event::default()
+        };
+        account(&mut event, false, &Ledger::default(), &ledger);
+        event
+    }
+
+    #[test]
+    fn a_shortfall_against_the_count_is_a_loss() {
+        assert_eq!(second(900, |_| ()).lost["skipped"], 98);
+        assert_eq!(second(995, |_| ()).lost["skipped"], 0);
+    }
+
+    #[test]
+    fn unfinished_periods_and_other_tasks_are_no_loss() {
+        assert_eq!(second(900, |ledger| ledger.inherited = 200).lost["skipped"], 0);
+        assert_eq!(
+            second(900, |ledger| ledger.program.filtered_period = 100 * MILLISECOND).lost["skipped"],
+            0
+        );
+    }
+
+    #[test]
+    fn throttled_samples_are_counted_once() {
+        let event = second(750, |ledger| ledger.throttled_ns = 250 * MILLISECOND);
+        assert_eq!((event.lost["throttled"], event.lost["skipped"]), (250, 0));
+    }
+
+    #[test]
+    fn time_without_the_counter_is_multiplexed() {
+        assert_eq!(
+            second(1000, |ledger| ledger.usage.enabled_ns *= 4).multiplexed_ns,
+            3000 * MILLISECOND
+        );
+    }
+}

@@ -1,0 +1,119 @@
+//! Finds the offsets of kernel fields in the kernel's BTF. aya parses it too, but keeps the members
+//! of structures to itself.
+
+use collector_common::config::KernelOffsets;
+
+const MAGIC: u32 = 0xeb9f;
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+const MAX_NESTING: usize = 4;
+
+struct Btf<'a> {
+    types: &'a [[u8; 4]],
+    strings: &'a [u8],
+    /// Where each type starts in `types`; type 1 comes first.
+    starts: Vec<u32>,
+}
+
+pub fn kernel_offsets() -> Option<KernelOffsets> {
+    let bytes = std::fs::read("/sys/kernel/btf/vmlinux").ok()?;
+    let btf = Btf::parse(&bytes)?;
+    let names = [
+        "task_struct",
+        "thread_struct",
+        "mm_struct",
+        "pid",
+        "pid_namespace",
+        "ns_common",
+        "perf_sample_data",
+    ];
+    let [task, thread, mm, pid, namespace, common, sample] = btf.structures(names);
+    let offset = |structure: Option<usize>, member| btf.offset(structure?, member, 0);
+    Some(KernelOffsets {
+        task_leader: offset(task, "group_leader")?,
+        task_parent: offset(task, "real_parent")?,
+        task_start_time: offset(task, "start_time")?,
+        task_exec_id: offset(task, "self_exec_id")?,
+        task_mm: offset(task, "mm")?,
+        task_pid: offset(task, "thread_pid")?,
+        task_fs_base: offset(task, "thread")? + offset(thread, "fsbase")?,
+        mm_exec_pages: offset(mm, "exec_vm")?,
+        mm_end_code: offset(mm, "end_code")?,
+        mm_start_stack: offset(mm, "start_stack")?,
+        pid_level: offset(pid, "level")?,
+        pid_numbers: offset(pid, "numbers")?,
+        namespace_inode: offset(namespace, "ns")? + offset(common, "inum")?,
+        sample_weight: offset(sample, "weight")?,
+        sample_data_source: offset(sample, "data_src")?,
+        reserved: 0,
+    })
+}
+
+fn word(words: &[[u8; 4]], position: usize) -> Option<u32> {
+    words.get(position).copied().map(u32::from_ne_bytes)
+}
+
+fn kind_and_count(info: u32) -> (u32, usize) {
+    (info >> 24 & 0x1f, (info & 0xffff) as usize)
+}
+
+impl<'a> Btf<'a> {
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let header = |position| word(bytes.as_chunks().0, position).map(|value| value as usize);
+        if header(0)? as u32 & 0xffff != MAGIC {
+            return None;
+        }
+        let part =
+            |position| bytes.get(header(1)? + header(position)?..)?.get(..header(position + 1)?);
+        let (types, strings) = (part(2)?.as_chunks().0, part(4)?);
+        let mut starts = Vec::new();
+        let mut position = 0;
+        while let Some(info) = word(types, position + 1) {
+            starts.push(position as u32);
+            position += 3 + match kind_and_count(info) {
+                (2 | 7..=12 | 16 | 18, _) => 0,
+                (1 | 14 | 17, _) => 1,
+                (3, _) => 3,
+                (6 | 13, count) => 2 * count,
+                (STRUCT | UNION | 15 | 19, count) => 3 * count,
+                // A newer kind, of unknown size: what came before it may be enough.
+                _ => break,
+            };
+        }
+        Some(Self { types, strings, starts })
+    }
+
+    fn is_named(&self, position: usize, name: &str) -> bool {
+        let text =
+            word(self.types, position).and_then(|offset| self.strings.get(offset as usize..));
+        text.and_then(|text| text.strip_prefix(name.as_bytes()))
+            .is_some_and(|rest| rest.first() == Some(&0))
+    }
+
+    fn structures<const N: usize>(&self, names: [&str; N]) -> [Option<usize>; N] {
+        let is_structure = |start: &usize| {
+            word(self.types, start + 1).is_some_and(|info| kind_and_count(info).0 == STRUCT)
+        };
+        let all: Vec<usize> =
+            self.starts.iter().map(|start| *start as usize).filter(is_structure).collect();
+        names.map(|name| all.iter().copied().find(|start| self.is_named(*start, name)))
+    }
+
+    /// In bytes. It looks inside anonymous structures and unions.
+    fn offset(&self, start: usize, name: &str, depth: usize) -> Option<u32> {
+        let info = word(self.types, start + 1)?;
+        let (STRUCT | UNION, count) = kind_and_count(info) else { return None };
+        (0..count).map(|index| start + 3 + 3 * index).find_map(|member| {
+            let offset = (word(self.types, member + 2)? & 0xff_ffff) / 8;
+            if self.is_named(member, name) {
+                return Some(offset);
+            }
+            if !self.is_named(member, "") || depth == MAX_NESTING {
+                return None;
+            }
+            let inner =
+                *self.starts.get((word(self.types, member + 1)? as usize).checked_sub(1)?)?;
+            Some(offset + self.offset(inner as usize, name, depth + 1)?)
+        })
+    }
+}

@@ -1,0 +1,291 @@
+//! Opens the events for a target, and keeps them open as CPUs come and go.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Context, Result, bail};
+use collector_common::config::Config;
+use rustix::event::epoll;
+use rustix::io::Errno;
+
+use super::program::Program;
+use super::sideband::Ring;
+use super::target::Target;
+use crate::HashMap;
+use crate::perf::{self, Counter, EventPlan, Scope};
+use crate::process::Procfs;
+
+/// With more threads times CPUs than this, one event a CPU and a filter cost less.
+const MAX_TASK_COUNTERS: usize = 8192;
+const LISTING_ATTEMPTS: usize = 8;
+
+/// How the target's samples are told from the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Selection {
+    /// The events see only the target.
+    ByEvent,
+    /// They see all that runs on their CPUs, and the program drops the rest.
+    ByProgram,
+}
+
+impl Selection {
+    pub fn choose(target: &Target, plans: &[EventPlan], procfs: &Procfs, cpus: &[u32]) -> Self {
+        let few = |threads: usize| {
+            procfs.is_ours && threads * cpus.len() * plans.len() <= MAX_TASK_COUNTERS
+        };
+        let by_event = match target {
+            Target::Machine => return Self::ByEvent,
+            Target::Cgroup(cgroup) => {
+                let scope = Scope::Cgroup(cgroup.directory.as_fd());
+                plans
+                    .iter()
+                    .all(|plan| cpus.first().is_some_and(|cpu| plan.open(scope, *cpu).is_ok()))
+            }
+            Target::Processes(pids) => few(pids.iter().map(|pid| procfs.threads(*pid).len()).sum()),
+            Target::Threads(tids) => few(tids.len()),
+            Target::Children => true,
+        };
+        if by_event && !plans.iter().any(|plan| plan.cpu_wide_only) {
+            Self::ByEvent
+        } else {
+            Self::ByProgram
+        }
+    }
+
+    pub fn filter(self, target: &Target) -> u32 {
+        match (self, target) {
+            (Self::ByEvent, _) | (_, Target::Machine) => Config::UNFILTERED,
+            (_, Target::Cgroup(_)) => Config::BY_CGROUP,
+            (_, Target::Threads(_)) => Config::BY_THREAD,
+            (_, Target::Processes(_) | Target::Children) => Config::BY_PROCESS,
+        }
+    }
+}
+
+struct Opened {
+    counter: Counter,
+    event: usize,
+    cpu: u32,
+    tid: Option<u32>,
+}
+
+/// An event's readings, summed over its counters.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub count: u64,
+    pub enabled_ns: u64,
+    pub running_ns: u64,
+    pub counters: u64,
+}
+
+pub struct Counters {
+    pub plans: Vec<EventPlan>,
+    pub target: Target,
+    pub rings: BTreeMap<u32, Ring>,
+    /// Readable when any ring is.
+    pub readiness: OwnedFd,
+    selection: Selection,
+    chosen_cpus: Option<Vec<u32>>,
+    cpu_limit: u32,
+    ring_pages: usize,
+    opened: Vec<Opened>,
+    /// What the counters of CPUs that went offline had counted.
+    retired: Vec<Usage>,
+    events_by_id: HashMap<u64, usize>,
+}
+
+impl Counters {
+    pub fn new(
+        plans: Vec<EventPlan>,
+        target: Target,
+        selection: Selection,
+        chosen_cpus: Option<Vec<u32>>,
+        sizes: &super::sizes::Sizes,
+    ) -> Result<Self> {
+        Ok(Self {
+            retired: vec![Usage::default(); plans.len()],
+            plans,
+            target,
+            rings: BTreeMap::new(),
+            readiness: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            selection,
+            chosen_cpus,
+            cpu_limit: sizes.cpus,
+            ring_pages: sizes.event_pages,
+            opened: Vec::new(),
+            events_by_id: HashMap::default(),
+        })
+    }
+
+    pub fn follows_tasks(&self) -> bool {
+        self.selection == Selection::ByEvent
+            && !matches!(self.target, Target::Machine | Target::Cgroup(_))
+    }
+
+    pub fn event_of(&self, id: u64) -> Option<usize> {
+        self.events_by_id.get(&id).copied()
+    }
+
+    fn samples_on(&self, cpu: u32) -> bool {
+        self.chosen_cpus.as_ref().is_none_or(|chosen| chosen.contains(&cpu))
+    }
+
+    /// The rings come first, so that no mapping of a sampled process is missed.
+    pub fn open_rings(&mut self) -> Result<()> {
+        perf::online_cpus()?.into_iter().try_for_each(|cpu| self.open_ring(cpu))
+    }
+
+    fn open_ring(&mut self, cpu: u32) -> Result<()> {
+        let ring =
+            Ring::open(cpu, self.ring_pages, self.plans.iter().any(|plan| plan.data_address))?;
+        epoll::add(&self.readiness, &ring, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+        for opened in self.opened.iter().filter(|opened| opened.cpu == cpu) {
+            opened.counter.redirect_to(&ring.counter)?;
+        }
+        self.rings.insert(cpu, ring);
+        Ok(())
+    }
+
+    pub fn start(&mut self, program: &Program, procfs: &Procfs) -> Result<()> {
+        if !self.follows_tasks() {
+            let cpus: Vec<u32> = self.rings.keys().copied().collect();
+            return cpus.into_iter().try_for_each(|cpu| self.open(program, None, cpu));
+        }
+        // A thread that starts while we open may or may not have inherited the events, so that
+        // opening them for it could count it twice. Start over until the list holds still.
+        for _ in 0..LISTING_ATTEMPTS {
+            self.opened.clear();
+            let threads = self.threads(procfs);
+            for &tid in &threads {
+                // A task's event also works on a CPU that comes online later.
+                (0..self.cpu_limit).try_for_each(|cpu| self.open(program, Some(tid), cpu))?;
+            }
+            if self.threads(procfs).iter().all(|tid| threads.contains(tid)) {
+                break;
+            }
+        }
+        if self.opened.is_empty() {
+            bail!(
+                "the target ended before it could be profiled: start it with `collector run -- COMMAND`"
+            );
+        }
+        Ok(())
+    }
+
+    fn threads(&self, procfs: &Procfs) -> Vec<u32> {
+        match &self.target {
+            Target::Processes(pids) => pids.iter().flat_map(|pid| procfs.threads(*pid)).collect(),
+            Target::Threads(tids) => tids.clone(),
+            // Our own thread's events stay off. Its children inherit them, and an exec turns them on.
+            Target::Children => vec![0],
+            Target::Machine | Target::Cgroup(_) => Vec::new(),
+        }
+    }
+
+    fn open(&mut self, program: &Program, tid: Option<u32>, cpu: u32) -> Result<()> {
+        if !self.samples_on(cpu) {
+            return Ok(());
+        }
+        let enable_on_exec = tid == Some(0);
+        let scope = match (&self.target, tid) {
+            (target, Some(tid)) => {
+                Scope::Task { tid, inherit: !matches!(target, Target::Threads(_)), enable_on_exec }
+            }
+            (Target::Cgroup(cgroup), None) if self.selection == Selection::ByEvent => {
+                Scope::Cgroup(cgroup.directory.as_fd())
+            }
+            (_, None) => Scope::Cpu,
+        };
+        let ring = self.rings.get(&cpu);
+        for (event, plan) in self.plans.iter().enumerate() {
+            let counter = match plan.open(scope, cpu) {
+                Ok(Some(counter)) => counter,
+                Ok(None) => continue,
+                Err(error) if error.errno == Errno::SRCH || ring.is_none() => continue,
+                Err(error) => return Err(error.into()),
+            };
+            let failed = |action| format!("cannot {action} {}", plan.event.name);
+            counter
+                .attach_program(program.for_event(event)?)
+                .with_context(|| failed("attach the BPF program to"))?;
+            if let Some(ring) = ring {
+                counter
+                    .redirect_to(&ring.counter)
+                    .with_context(|| failed("follow the throttling of"))?;
+            }
+            self.events_by_id.insert(counter.read().with_context(|| failed("read"))?.id, event);
+            if !enable_on_exec {
+                counter.enable().with_context(|| failed("enable"))?;
+            }
+            self.opened.push(Opened { counter, event, cpu, tid });
+        }
+        Ok(())
+    }
+
+    /// The CPUs whose rings have died. Finding out interrupts every CPU.
+    pub fn dead_cpus(&mut self) -> Vec<u32> {
+        self.rings.iter_mut().filter_map(|(cpu, ring)| ring.is_dead().then_some(*cpu)).collect()
+    }
+
+    pub fn close_cpu(&mut self, cpu: u32) {
+        if let Some(ring) = self.rings.remove(&cpu) {
+            // A task's event that was redirected keeps the ring's file alive.
+            let _ = epoll::delete(&self.readiness, &ring);
+        }
+        for opened in self.opened.extract_if(.., |opened| opened.cpu == cpu && opened.tid.is_none())
+        {
+            let (reading, retired) =
+                (opened.counter.read().unwrap_or_default(), &mut self.retired[opened.event]);
+            self.events_by_id.remove(&reading.id);
+            retired.count += reading.count;
+            retired.enabled_ns += reading.enabled_ns;
+            retired.running_ns += reading.running_ns;
+        }
+    }
+
+    /// Returns the CPUs that have come online and are now followed.
+    pub fn open_new_cpus(&mut self, program: &Program, mut online: Vec<u32>) -> Vec<u32> {
+        online.retain(|&cpu| {
+            if cpu >= self.cpu_limit || self.rings.contains_key(&cpu) {
+                return false;
+            }
+            let opened = self.open_ring(cpu).is_ok()
+                && (self.follows_tasks() || self.open(program, None, cpu).is_ok());
+            if !opened {
+                // It is still on its way up, or down again: the next look retries.
+                self.close_cpu(cpu);
+            }
+            opened
+        });
+        online
+    }
+
+    pub fn stop(&self) {
+        for opened in &self.opened {
+            // It fails only for an event that has stopped already.
+            let _ = opened.counter.disable();
+        }
+    }
+
+    pub fn usage(&self, event: usize) -> Usage {
+        let mut usage = self.retired[event];
+        let mut enabled_by_task: HashMap<u32, u64> = HashMap::default();
+        for opened in self.opened.iter().filter(|opened| opened.event == event) {
+            let reading = opened.counter.read().unwrap_or_default();
+            usage.count += reading.count;
+            usage.running_ns += reading.running_ns;
+            usage.counters += 1;
+            match opened.tid {
+                // Each of a task's counters is enabled all the while, and runs only on its own CPU.
+                Some(tid) if self.chosen_cpus.is_none() => {
+                    let enabled = enabled_by_task.entry(tid).or_default();
+                    *enabled = reading.enabled_ns.max(*enabled);
+                }
+                Some(_) => usage.enabled_ns += reading.running_ns,
+                None => usage.enabled_ns += reading.enabled_ns,
+            }
+        }
+        usage.enabled_ns += enabled_by_task.values().sum::<u64>();
+        usage
+    }
+}

@@ -1,0 +1,172 @@
+//! Starts a capture.
+
+use std::time::{Instant, SystemTime};
+
+use anyhow::{Result, ensure};
+use collector_common::config::{Config, TARGET_CHILDREN, TARGET_ITSELF};
+use collector_common::store::STACK_MAP_DEPTH;
+
+use super::accounts::Ledger;
+use super::bpf_map::BpfMap;
+use super::counters::{Counters, Selection};
+use super::follower::Follower;
+use super::halves::Halves;
+use super::program::{Program, Unwind};
+use super::sizes::{Sizes, expected_rate};
+use super::tables::Tables;
+use super::target::{Target, TargetArgs};
+use super::{Capture, DRAIN_INTERVAL, LOOK_INTERVAL, btf, now};
+use crate::perf::{self, EventArgs, Machine, Needs};
+use crate::process::{Procfs, Tracker};
+use crate::sample::Recording;
+
+/// Leaves room for the two context markers.
+const MAX_CHAIN: usize = STACK_MAP_DEPTH - 2;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct CaptureArgs {
+    #[command(flatten)]
+    pub events: EventArgs,
+    #[command(flatten)]
+    pub target: TargetArgs,
+    /// How user stacks are found
+    #[arg(long, value_enum, default_value_t, help_heading = "Stacks")]
+    pub unwind: Unwind,
+    /// Say how the capture is set up, and print the BPF program's log
+    #[arg(short, long, help_heading = "Stacks")]
+    pub verbose: bool,
+}
+
+impl Capture {
+    /// With `has_command` and no other target, it profiles what this thread spawns next.
+    pub fn start(args: &CaptureArgs, default_frequency: u64, has_command: bool) -> Result<Self> {
+        let procfs = Procfs::open(args.target.proc_root.as_deref())?;
+        let target = args.target.resolve(&procfs, has_command)?;
+        let chosen_cpus = args.target.cpus.as_deref().map(perf::select_cpus).transpose()?;
+        perf::raise_descriptor_limit();
+        let needs = Needs {
+            default_frequency,
+            record_registers: args.unwind == Unwind::Auto,
+            max_stack: MAX_CHAIN as u16,
+        };
+        let perf::Plan { events: plans, mut notices } = perf::plan(&args.events, &needs)?;
+        let online = perf::online_cpus()?;
+        let selection =
+            Selection::choose(&target, &plans, &procfs, chosen_cpus.as_ref().unwrap_or(&online));
+        let sizes = Sizes::new(cpu_limit(&online), expected_rate(&plans));
+        let config = configure(&target, selection, &procfs, &sizes)?;
+        if config.has_offsets == 0 && plans.iter().any(|plan| plan.data_source) {
+            notices
+                .push("Latencies and memory levels cannot be read on a kernel without BTF.".into());
+        }
+        if !procfs.is_ours {
+            notices.push(
+                "The kernel reports no mappings from outside our PID namespace, so very short-lived processes \
+                 may lack names: share the host's (hostPID, --pid=host) to avoid that."
+                    .into(),
+            );
+        }
+        let mut program =
+            Program::load(&plans, &config, &sizes, args.unwind, args.verbose, &mut notices)?;
+        if args.verbose {
+            eprintln!(
+                "collector: unwind {:?}, targets selected {selection:?}, {sizes:?}",
+                program.unwind
+            );
+        }
+
+        let follow_all = matches!(target, Target::Machine | Target::Cgroup(_));
+        let tracker = Tracker::new(procfs, follow_all, plans.iter().any(|plan| plan.data_address));
+        let tables =
+            Tables::take(&mut program.object, program.unwind == Unwind::Auto, sizes.processes)?;
+        let targets = BpfMap::take(&mut program.object, "TARGETS")?;
+        if config.filter == Config::BY_THREAD
+            && let Target::Threads(tids) = &target
+        {
+            tids.iter().try_for_each(|tid| targets.insert(tid, &TARGET_ITSELF))?;
+        }
+        let mut follower = Follower::new(
+            tracker,
+            tables,
+            (config.filter == Config::BY_PROCESS).then_some(targets),
+        );
+        let (halves, requests) =
+            (Halves::take(&mut program.object, sizes)?, program.take_requests()?);
+
+        let title = target.describe(args.target.cpus.as_deref());
+        let mut recording = Recording::default();
+        recording.events.resize_with(plans.len(), Default::default);
+        let ledgers = vec![Ledger::default(); plans.len()];
+        let mut counters = Counters::new(plans, target, selection, chosen_cpus, &sizes)?;
+        counters.open_rings()?;
+        meet_targets(&counters.target, &mut follower)?;
+        counters.start(&program, &follower.tracker.procfs)?;
+        let started = Instant::now();
+        Ok(Self {
+            notices,
+            title,
+            counters,
+            program,
+            requests,
+            halves,
+            follower,
+            sizes,
+            max_chain: MAX_CHAIN.min(Machine::this().max_stack() as usize),
+            recording,
+            ledgers,
+            began: (started, SystemTime::now()),
+            next_drain: started + DRAIN_INTERVAL,
+            next_look: started + LOOK_INTERVAL,
+            last_keys: 0,
+            returned_cpus: 0,
+        })
+    }
+}
+
+/// One more than the highest CPU that can come online without being plugged in.
+fn cpu_limit(online: &[u32]) -> u32 {
+    let present = Machine::this().read("sys/devices/system/cpu/present").unwrap_or_default();
+    let present = perf::parse_cpu_list(present.trim()).unwrap_or_default();
+    present.iter().chain(online).max().map_or(1, |highest| highest + 1)
+}
+
+fn configure(
+    target: &Target,
+    selection: Selection,
+    procfs: &Procfs,
+    sizes: &Sizes,
+) -> Result<Config> {
+    let offsets = btf::kernel_offsets();
+    ensure!(
+        offsets.is_some() || procfs.pid_namespace.is_none(),
+        "telling processes apart inside a PID namespace needs the kernel's BTF (/sys/kernel/btf/vmlinux): \
+         make it readable, or share the host's PID namespace"
+    );
+    let filter = selection.filter(target);
+    Ok(Config {
+        cgroup: match target {
+            Target::Cgroup(cgroup) if filter == Config::BY_CGROUP => cgroup.id_for_filter()?,
+            _ => 0,
+        },
+        started: now(),
+        filter,
+        pid_namespace: procfs.pid_namespace.unwrap_or(0),
+        watch_mappings: (!procfs.is_ours).into(),
+        store_blocks: sizes.store_blocks,
+        drain_at_keys: sizes.keys_per_cpu / 2,
+        has_offsets: offsets.is_some().into(),
+        offsets: offsets.unwrap_or_default(),
+    })
+}
+
+/// Reads the targets' mappings now, so that their children inherit them.
+fn meet_targets(target: &Target, follower: &mut Follower) -> Result<()> {
+    match target {
+        Target::Processes(pids) => pids.iter().try_for_each(|pid| {
+            follower.tracker.scan(*pid, now());
+            follower.mark_target(*pid, TARGET_ITSELF | TARGET_CHILDREN)
+        }),
+        Target::Children => follower.mark_target(std::process::id(), TARGET_CHILDREN),
+        Target::Machine | Target::Cgroup(_) | Target::Threads(_) => Ok(()),
+    }
+}

@@ -1,0 +1,226 @@
+//! Follows running processes through the kernel's events, and reads `/proc` for older ones.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+
+use collector_common::counts::ProcessKey;
+
+use super::procfs::{MapsLine, Procfs};
+use super::{AddressSpace, Mapping, Processes};
+use crate::HashMap;
+use crate::module::{LiveModules, Module, ModuleKind};
+
+/// Every so many drains all processes are checked, in case the event of an exit was missed.
+const FULL_SWEEP_EVERY: u64 = 32;
+
+pub enum TaskEvent {
+    Map(MapsLine),
+    Fork {
+        parent: u32,
+        child: u32,
+    },
+    Exec {
+        pid: u32,
+    },
+    /// The main thread has exited; others may go on.
+    Exit {
+        pid: u32,
+    },
+    KernelSymbol {
+        address: u64,
+        added: Option<(u32, String)>,
+    },
+}
+
+/// What an event means for the tables that the BPF program has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// The PID now names another program image.
+    NewImage(u32),
+    /// The process has more code.
+    Extended(u32),
+    /// Some of its addresses now mean other code.
+    Replaced(u32),
+}
+
+#[derive(Default)]
+struct Followed {
+    /// The image that its samples last named.
+    key: Option<ProcessKey>,
+    /// When its mappings were last read from `/proc`.
+    scanned_at: u64,
+    /// Events may have been missed, so `/proc` must be read again.
+    stale: bool,
+    exited: bool,
+    gone: bool,
+}
+
+pub struct Tracker {
+    pub procfs: Procfs,
+    pub modules: LiveModules,
+    /// Processes whose mappings we were not allowed to read.
+    pub unreadable: u64,
+    processes: Processes,
+    followed: HashMap<u32, Followed>,
+    follow_all: bool,
+    with_data: bool,
+    drains: u64,
+}
+
+impl Tracker {
+    /// Unless `follow_all`, only processes that are named or sampled are followed, with their children.
+    pub fn new(procfs: Procfs, follow_all: bool, with_data: bool) -> Self {
+        Self {
+            modules: LiveModules::new(procfs.root().to_owned()),
+            procfs,
+            unreadable: 0,
+            processes: Processes::default(),
+            followed: HashMap::default(),
+            follow_all,
+            with_data,
+            drains: 0,
+        }
+    }
+
+    pub fn space(&self, pid: u32, time: u64) -> Option<&AddressSpace> {
+        self.processes.at(pid, time)
+    }
+
+    pub fn follows(&self, pid: u32) -> bool {
+        self.followed.contains_key(&pid)
+    }
+
+    /// Follows a process whose exec is among the events still to come.
+    pub fn follow_new(&mut self, pid: u32) {
+        self.followed.insert(pid, Followed::default());
+    }
+
+    pub fn apply(&mut self, event: TaskEvent, time: u64, now: u64) -> Option<Change> {
+        match event {
+            TaskEvent::Map(line) if self.follows(line.file.pid) => self.map(&line, time),
+            TaskEvent::Fork { parent, child } => self.fork(parent, child, time, now),
+            TaskEvent::Exec { pid } if self.follow_all || self.follows(pid) => {
+                let before = self.begin_image(pid);
+                if before.is_some_and(|before| before.scanned_at > time) {
+                    // What we read was already the new program's.
+                    self.processes.remove(pid);
+                }
+                self.processes.exec(pid, time);
+                Some(Change::NewImage(pid))
+            }
+            TaskEvent::Exit { pid } => {
+                self.followed.get_mut(&pid)?.exited = true;
+                None
+            }
+            TaskEvent::KernelSymbol { address, added } => {
+                let added = added.as_ref().map(|(length, name)| (*length, name.as_str()));
+                self.modules.kernel_symbol_changed(address, added);
+                None
+            }
+            TaskEvent::Map(_) | TaskEvent::Exec { .. } => None,
+        }
+    }
+
+    fn begin_image(&mut self, pid: u32) -> Option<Followed> {
+        self.modules.image_ended(pid);
+        self.followed.insert(pid, Followed::default())
+    }
+
+    fn fork(&mut self, parent: u32, child: u32, time: u64, now: u64) -> Option<Change> {
+        if self.follow_all && !self.follows(parent) {
+            self.scan(parent, now);
+        }
+        let stale = self.followed.get(&parent)?.stale;
+        self.begin_image(child);
+        self.followed.get_mut(&child)?.stale = stale;
+        self.processes.fork(parent, child, time);
+        Some(Change::NewImage(child))
+    }
+
+    fn map(&mut self, line: &MapsLine, time: u64) -> Option<Change> {
+        let file = &line.file;
+        let module: Arc<Module> = self.modules.module(file);
+        let offset = match module.kind {
+            ModuleKind::Anonymous => file.start,
+            ModuleKind::Vdso => 0,
+            ModuleKind::File | ModuleKind::Kernel => line.offset,
+        };
+        let mapping = Mapping {
+            start: file.start,
+            end: file.end,
+            offset,
+            executable: file.executable,
+            module,
+        };
+        if self.space(file.pid, u64::MAX).is_some_and(|space| space.has(&mapping)) {
+            return None;
+        }
+        let replaced = self.processes.map(file.pid, mapping, time);
+        file.executable.then_some(if replaced {
+            Change::Replaced(file.pid)
+        } else {
+            Change::Extended(file.pid)
+        })
+    }
+
+    /// Makes sure that the mappings of a process that has just been sampled are known.
+    pub fn learn(&mut self, key: ProcessKey, time: u64, now: u64) {
+        let known = self.followed.get(&key.pid);
+        if known.is_none_or(|known| known.stale) {
+            if known.and_then(|known| known.key).is_some_and(|earlier| earlier != key) {
+                self.begin_image(key.pid);
+                self.processes.exec(key.pid, time);
+            }
+            self.scan(key.pid, now);
+        }
+        if let Some(followed) = self.followed.get_mut(&key.pid) {
+            followed.key = Some(key);
+        }
+    }
+
+    pub fn scan(&mut self, pid: u32, now: u64) {
+        let lines = self.procfs.mappings(pid).unwrap_or_else(|error| {
+            self.unreadable += u64::from(error.kind() == ErrorKind::PermissionDenied);
+            Vec::new()
+        });
+        let followed = self.followed.entry(pid).or_default();
+        followed.scanned_at = now;
+        followed.stale = !self.procfs.is_ours;
+        followed.exited |= lines.is_empty();
+        let with_data = self.with_data;
+        for line in lines.iter().filter(|line| line.file.executable || with_data) {
+            // What replaces nothing is taken to have been there all along.
+            let space = self.space(pid, u64::MAX);
+            let replaces =
+                space.is_some_and(|space| space.overlaps(line.file.start, line.file.end));
+            self.map(line, if replaces { now } else { 0 });
+        }
+    }
+
+    /// Events were missed.
+    pub fn distrust_all(&mut self) {
+        self.followed.values_mut().for_each(|followed| followed.stale = true);
+    }
+
+    /// Called after a drain, when no sample from before `drained_until` is left. Returns the
+    /// processes that it has let go of.
+    pub fn sweep(&mut self, drained_until: u64) -> Vec<u32> {
+        self.drains += 1;
+        let check_all = self.drains.is_multiple_of(FULL_SWEEP_EVERY) || !self.procfs.is_ours;
+        let mut removed = Vec::new();
+        self.followed.retain(|&pid, followed| {
+            if followed.gone {
+                self.processes.remove(pid);
+                self.modules.image_ended(pid);
+                removed.push(pid);
+                return false;
+            }
+            // Its last samples may be in the half that is now being written, so it stays once more.
+            followed.gone = (followed.exited || check_all) && !self.procfs.exists(pid);
+            self.processes.forget_before(pid, drained_until);
+            true
+        });
+        self.modules.trim();
+        removed
+    }
+}
