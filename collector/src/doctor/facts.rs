@@ -1,6 +1,5 @@
 //! What `doctor` finds out. The names of the fields are those of `doctor --json`.
 
-use aya::programs::ProgramType;
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
@@ -9,7 +8,7 @@ use crate::perf::{
     Availability, BranchKind, Catalog, Holders, Machine, Obstacle, Pmu, Privileges, format_cpu_list,
 };
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub struct Facts {
     pub kernel: String,
     #[serde(skip)]
@@ -33,7 +32,7 @@ pub struct Facts {
     pub uninspected_processes: usize,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub struct Access {
     pub root: bool,
     pub missing_capabilities: Vec<&'static str>,
@@ -44,7 +43,7 @@ pub struct Access {
     pub obstacle: Option<Obstacle>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub struct PmuFacts {
     pub name: String,
     #[serde(rename = "type")]
@@ -63,7 +62,7 @@ pub struct PmuFacts {
     pub busy: bool,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub struct Limits {
     pub max_sample_rate: u64,
     pub max_stack: u32,
@@ -80,8 +79,7 @@ pub struct HolderFacts {
 }
 
 impl Facts {
-    pub fn gather(machine: &Machine) -> Self {
-        let catalog = Catalog::new(machine);
+    pub fn gather(machine: &Machine, catalog: &Catalog<'_>, bpf_loads: fn() -> bool) -> Self {
         let all_pmus = machine.pmus();
         let ibs = all_pmus.iter().filter(|pmu| pmu.is_ibs()).cloned();
         let sampling_pmus = machine.core_pmus().into_iter().chain(ibs);
@@ -97,11 +95,11 @@ impl Facts {
             cpu: machine.cpu_info("model name"),
             online_cpus: machine.online_cpus().map_or(0, |cpus| cpus.len()),
             virtualization: machine.is_virtual().then(|| hypervisor(machine)),
-            privileges: Access::of(machine, &catalog),
+            privileges: Access::of(machine, catalog, bpf_loads),
             perf_event_paranoid: machine.setting("perf_event_paranoid"),
             kptr_restrict: machine.setting("kptr_restrict"),
-            pmus: sampling_pmus.map(|pmu| PmuFacts::of(&pmu, &catalog)).collect(),
-            default_event: default_event(machine, &catalog),
+            pmus: sampling_pmus.map(|pmu| PmuFacts::of(&pmu, catalog)).collect(),
+            default_event: default_event(machine, catalog),
             memory_event: catalog.load_event(),
             limits: Limits {
                 max_sample_rate: machine.max_sample_rate(),
@@ -136,7 +134,7 @@ fn default_event(machine: &Machine, catalog: &Catalog<'_>) -> Option<String> {
 }
 
 impl Access {
-    fn of(machine: &Machine, catalog: &Catalog<'_>) -> Self {
+    fn of(machine: &Machine, catalog: &Catalog<'_>, bpf_loads: fn() -> bool) -> Self {
         let privileges = Privileges::of(machine);
         // Capabilities do not show what a filter or a security module denies. Trying does.
         let perf_refusal = || match catalog.probe("cpu-clock", None) {
@@ -144,10 +142,7 @@ impl Access {
             Availability::Unknown(errno) => Some(privileges.perf_obstacle(errno)),
             Availability::Absent => Some(privileges.perf_obstacle(Errno::NOSYS)),
         };
-        let bpf_refusal = || {
-            let loads = aya::sys::is_program_supported(ProgramType::PerfEvent).unwrap_or(false);
-            (!loads).then(|| privileges.policy("bpf"))
-        };
+        let bpf_refusal = || (!bpf_loads()).then(|| privileges.policy("bpf"));
         Self {
             obstacle: privileges.obstacle().or_else(perf_refusal).or_else(bpf_refusal),
             root: rustix::process::geteuid().is_root(),

@@ -6,10 +6,11 @@ mod facts;
 use std::fmt;
 
 use anstyle::{AnsiColor, Style};
+use aya::programs::ProgramType;
 pub use checks::{Check, Status};
 pub use facts::Facts;
 
-use crate::perf::Machine;
+use crate::perf::{Catalog, Machine};
 
 #[derive(serde::Serialize)]
 pub struct Diagnosis {
@@ -22,7 +23,9 @@ pub struct Diagnosis {
 
 impl Diagnosis {
     pub fn of_this_machine() -> Self {
-        Self::from(Facts::gather(&Machine::this()))
+        let machine = Machine::this();
+        let bpf_loads = || aya::sys::is_program_supported(ProgramType::PerfEvent).unwrap_or(false);
+        Facts::gather(&machine, &Catalog::new(&machine), bpf_loads).into()
     }
 }
 
@@ -60,5 +63,58 @@ impl From<Facts> for Diagnosis {
         let checks = checks::all(&facts);
         let can_profile = checks.iter().all(|check| check.status != Status::Problem);
         Self { can_profile, facts, checks }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::perf::tests::machines::Fake;
+
+    fn diagnose(fake: &Fake) -> Diagnosis {
+        fake.with_catalog(|catalog| Facts::gather(&fake.machine(), catalog, || true)).into()
+    }
+
+    fn as_json(fake: &Fake) -> Value {
+        serde_json::to_value(diagnose(fake)).unwrap()
+    }
+
+    #[test]
+    fn hybrid_and_amd_show_each_pmu_and_its_level() {
+        let hybrid = as_json(&Fake::alder_lake());
+        let expected = json!({
+            "name": "cpu_atom", "type": 10, "model": null, "cpus": "2-3", "precise_level": 3,
+            "probed": true, "branch_records": 32, "branch_stack_modes": ["history", "call-stack"],
+            "busy": false,
+        });
+        assert_eq!(
+            (&hybrid["pmus"][1], &hybrid["default_event"]),
+            (&expected, &json!("cycles:ppp"))
+        );
+        let amd = as_json(&Fake::zen("6.1.0"));
+        assert_eq!(
+            (&amd["pmus"][0]["precise_level"], &amd["memory_event"]),
+            (&json!(2), &json!("ibs_op//"))
+        );
+    }
+
+    #[test]
+    fn each_fault_comes_with_its_fix() {
+        for (path, text, name, can_profile, fix) in [
+            ("proc/sys/kernel/osrelease", "4.19.0", "kernel", false, "apt install"),
+            ("proc/sys/kernel/osrelease", "5.15.0", "kernel", true, "apt install"),
+            ("proc/self/status", "CapEff:\t0", "privileges", false, "sudo setcap"),
+            ("proc/self/status", "CapEff:\tc000000000", "privileges", true, "sudo setcap"),
+            ("proc/sys/kernel/kptr_restrict", "2", "kernel_symbols", true, "kptr_restrict=1"),
+            ("proc/sys/kernel/perf_event_max_sample_rate", "750", "sample_rate", true, "sysctl"),
+            ("proc/sys/kernel/perf_event_max_stack", "16", "stack_depth", true, "sysctl"),
+        ] {
+            let diagnosis = diagnose(&Fake::skylake(3).file(path, text));
+            let check = diagnosis.checks.iter().find(|check| check.name == name).unwrap();
+            assert!(check.fix.as_ref().is_some_and(|text| text.contains(fix)), "{check:?}");
+            assert_eq!(diagnosis.can_profile, can_profile, "{check:?}");
+        }
     }
 }

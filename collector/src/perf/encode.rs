@@ -21,7 +21,7 @@ pub(super) struct Encoding {
     /// From the term `name`.
     pub label: Option<String>,
     /// One of its terms was `ldlat`, so it is a load event with a threshold.
-    pub has_threshold: bool,
+    has_threshold: bool,
 }
 
 pub(super) fn encode(spec: &Spec, machine: &Machine) -> Result<Vec<Encoding>> {
@@ -181,7 +181,7 @@ impl Encoding {
         Ok(())
     }
 
-    pub fn set_term(&mut self, term: &str, value: u64) -> Result<()> {
+    fn set_term(&mut self, term: &str, value: u64) -> Result<()> {
         let pmu = self.pmu.as_ref().with_context(|| {
             format!("it has no term `{term}`; it takes config, period, freq and name")
         })?;
@@ -214,6 +214,11 @@ impl Encoding {
 
     pub fn is_ibs(&self) -> bool {
         self.pmu.as_ref().is_some_and(Pmu::is_ibs)
+    }
+
+    pub fn takes_threshold(&self) -> bool {
+        let has_term = |pmu: &Pmu| pmu.is_ibs() && pmu.format("ldlat").is_some();
+        self.has_threshold || self.pmu.as_ref().is_some_and(has_term)
     }
 
     pub fn is_clock(&self) -> bool {

@@ -31,3 +31,6 @@ pub use machine::Machine;
 pub use plan::{EventPlan, MAX_EVENTS, Needs, Plan, plan};
 pub use pmu::Pmu;
 pub use privilege::{Obstacle, Privileges, explain_bpf_refusal};
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -144,13 +144,11 @@ impl Planner<'_> {
             specs.len()
         );
         let mut encodings = Vec::new();
-        for spec in &specs {
+        for spec in &mut specs {
             let name = spec.name_at(spec.precision.least);
-            encodings.push(
-                encode(spec, self.prober.machine).with_context(|| format!("event {name:?}"))?,
-            );
+            encodings.push(self.encode(spec).with_context(|| format!("event {name:?}"))?);
         }
-        self.apply_flags(encodings.iter_mut().flatten().collect())?;
+        self.check_flags(&encodings.concat())?;
 
         let mut events: Vec<EventPlan> = Vec::new();
         for (spec, encodings) in specs.iter().zip(&encodings) {
@@ -166,39 +164,42 @@ impl Planner<'_> {
     }
 
     /// A flag goes to the events that can take it, and there must be one.
-    fn apply_flags(&self, mut encodings: Vec<&mut Encoding>) -> Result<()> {
-        /// perf's default, which leaves out most hits in the first two caches.
-        const DEFAULT_THRESHOLD: u16 = 30;
+    fn check_flags(&self, encodings: &[Encoding]) -> Result<()> {
         let args = self.args;
         ensure!(
-            !args.memory || encodings.iter().any(|encoding| encoding.has_data_address()),
+            !args.memory || encodings.iter().any(Encoding::has_data_address),
             "--mem needs an event that has data addresses: page-faults, or a precise hardware \
              event; without -e it picks one"
         );
         ensure!(
-            args.branches.is_none() || encodings.iter().any(|encoding| encoding.is_hardware()),
+            args.branches.is_none() || encodings.iter().any(Encoding::is_hardware),
             "--branch-stack needs a hardware event, such as cycles"
         );
-        encodings.retain(|encoding| match &encoding.pmu {
-            Some(pmu) if pmu.is_ibs() => {
-                args.load_latency.is_some() && pmu.format("ldlat").is_some()
-            }
-            _ => encoding.has_threshold,
-        });
         ensure!(
-            args.load_latency.is_none() || !encodings.is_empty(),
+            args.load_latency.is_none() || encodings.iter().any(Encoding::takes_threshold),
             "--ldlat needs a load event with a threshold: Intel's mem-loads, or ibs_op from Zen 5 on"
         );
-        let default = args.events.is_empty().then_some(DEFAULT_THRESHOLD);
-        let Some(cycles) = args.load_latency.or(default) else { return Ok(()) };
-        for encoding in encodings {
-            ensure!(
-                !encoding.is_ibs() || (cycles % 128 == 0 && (128..=2048).contains(&cycles)),
-                "on AMD, --ldlat is a multiple of 128 from 128 to 2048"
-            );
-            encoding.set_term("ldlat", cycles.into())?;
-        }
         Ok(())
+    }
+
+    /// The threshold becomes a term, so that the event's name tells which loads were left out.
+    fn encode(&self, spec: &mut Spec) -> Result<Vec<Encoding>> {
+        /// perf's default, which leaves out most hits in the first two caches.
+        const INTEL_THRESHOLD: u16 = 30;
+        let encodings = encode(spec, self.prober.machine)?;
+        let is_ibs = encodings[0].is_ibs();
+        let default = (self.args.events.is_empty() && !is_ibs).then_some(INTEL_THRESHOLD);
+        match self.args.load_latency.or(default) {
+            Some(cycles) if encodings.iter().all(Encoding::takes_threshold) => {
+                ensure!(
+                    !is_ibs || (cycles % 128 == 0 && (128..=2048).contains(&cycles)),
+                    "on AMD, --ldlat is a multiple of 128 from 128 to 2048"
+                );
+                spec.add_term(format!("ldlat={cycles}"));
+                encode(spec, self.prober.machine)
+            }
+            _ => Ok(encodings),
+        }
     }
 
     fn wish<'s>(&mut self, spec: &'s Spec, encoding: &Encoding) -> Wish<'s> {

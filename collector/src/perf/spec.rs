@@ -144,6 +144,11 @@ impl Spec {
         Ok(())
     }
 
+    pub fn add_term(&mut self, term: String) {
+        let earlier = self.terms.take().filter(|terms| !terms.is_empty());
+        self.terms = Some(earlier.map_or_else(String::new, |terms| terms + ",") + &term);
+    }
+
     pub fn has(&self, modifier: char) -> bool {
         self.letters.contains(modifier)
     }

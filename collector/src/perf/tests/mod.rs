@@ -1,0 +1,4 @@
+mod choices;
+pub(crate) mod machines;
+mod refusals;
+mod spellings;
