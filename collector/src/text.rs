@@ -1,6 +1,7 @@
-//! Text that profiled processes chose, made harmless.
+//! Text for people: names that profiled processes chose, made harmless, and numbers.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 /// `text` with everything that could steer a terminal, end a line or break XML written as an
 /// escape. Applying it twice changes nothing more.
@@ -66,6 +67,18 @@ pub fn thousands(number: u64) -> String {
 /// `1 sample`, `1,200 samples`.
 pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", thousands(number), if number == 1 { "" } else { "s" })
+}
+
+/// `250 µs`, `4.20 s`, `3 min 05 s`.
+pub fn duration(duration: Duration) -> String {
+    match (duration.as_secs(), duration.as_micros()) {
+        (_, 0) => format!("{} ns", duration.as_nanos()),
+        (_, micros @ ..10_000) => format!("{} µs", thousands(micros as u64)),
+        (0, _) => format!("{} ms", duration.as_millis()),
+        (..120, _) => format!("{:.2} s", duration.as_secs_f64()),
+        (seconds @ ..7200, _) => format!("{} min {:02} s", seconds / 60, seconds % 60),
+        (seconds, _) => format!("{} h {:02} min", seconds / 3600, seconds / 60 % 60),
+    }
 }
 
 #[cfg(test)]

@@ -1,15 +1,19 @@
 //! The command line: one thin file a subcommand.
 
+mod diff;
 mod doctor;
 mod duration;
+mod input;
 mod list;
+mod manual;
 pub mod presentation;
+mod report;
 mod run;
 mod script;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// A Linux profiler that counts in the kernel and repairs skidded stacks.
 #[derive(Parser)]
@@ -23,23 +27,35 @@ struct Cli {
 enum Command {
     /// Profile a command, processes, a cgroup or the whole machine
     Run(run::Args),
+    /// Report on a saved profile, a perf.data, or another tool's pprof or folded file
+    Report(report::Args),
+    /// Show which functions' shares grew and shrank between two profiles
+    Diff(diff::Args),
     /// Print the samples of a perf.data one by one, in time order
     Script(script::Args),
     /// Say what this machine can do, and how to fix what it cannot
     Doctor(doctor::Args),
     /// List this machine's events, and which of them are precise
     List(list::Args),
+    /// Print a script that completes commands and flags in a shell
+    Completions(manual::Completions),
+    /// Print the manual page
+    Man,
 }
 
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => run::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Diff(args) => diff::run(args),
+        Command::Completions(args) => manual::completions(&args, Cli::command()),
+        Command::Man => manual::man(Cli::command()),
         Command::Script(args) => script::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::List(args) => list::run(args),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("collector: {error:#}");
+        crate::output::notice(&format!("{error:#}"));
         ExitCode::FAILURE
     })
 }

@@ -5,8 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::output::file::OutputFile;
-use crate::output::{self, Format, Options, report};
+use crate::output::report::{self, Limits};
+use crate::output::{self, Format, Options};
 use crate::profile::Profile;
+
+/// What `run` saves when it has no `-o`, and `report` opens when it has no file.
+pub const DEFAULT_PROFILE: &str = "collector.pb.gz";
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(id = "presentation")]
@@ -17,31 +21,58 @@ pub struct Args {
     outputs: Vec<PathBuf>,
     #[command(flatten)]
     pub options: Options,
+    #[command(flatten)]
+    limits: Limits,
 }
 
 pub struct Presenter {
     args: Args,
     files: Vec<(Format, OutputFile)>,
+    /// No one asked for it, so a failure to write it is only a notice.
+    default: Option<OutputFile>,
 }
 
 impl Args {
     /// Checks that the outputs can be written. With no `-o`, the profile goes to `default_output`.
-    pub fn prepare(&self, _default_output: Option<&Path>) -> Result<Presenter> {
+    pub fn prepare(&self, default_output: Option<&Path>) -> Result<Presenter> {
         let prepare = |path: &PathBuf| Ok((Format::of(path)?, OutputFile::prepare(path)?));
-        let files = self.outputs.iter().map(prepare).collect::<Result<_>>()?;
-        Ok(Presenter { args: self.clone(), files })
+        let files: Vec<_> = self.outputs.iter().map(prepare).collect::<Result<_>>()?;
+        let default = default_output.filter(|_| files.is_empty()).map(OutputFile::prepare);
+        let default = default.and_then(|file| file.inspect_err(note_unsaved).ok());
+        Ok(Presenter { args: self.clone(), files, default: default.map(OutputFile::keeping_old) })
     }
 }
 
 impl Presenter {
-    /// Writes the files, then the report on standard output and `profile.notices` on standard error.
+    /// Writes the files, the report on standard output, and `profile.notices` on standard error.
+    /// One output that fails does not cost the others.
     pub fn present(&self, profile: &Profile) -> Result<()> {
-        let options = &self.args.options;
-        for (format, file) in &self.files {
-            file.write(|out| format.write(profile, options, out))?;
-        }
-        output::print(&report::render(profile, options))?;
+        let Args { options, limits, .. } = &self.args;
+        let write = |format: Format, file: &OutputFile| {
+            file.write(|out| format.write(profile, options, out))
+        };
+        let mut results: Vec<_> =
+            self.files.iter().map(|(format, file)| write(*format, file)).collect();
+        let default = self.default.as_ref().map(|file| write(Format::Pprof, file).map(|()| file));
+        results.push(output::print(&report::render(
+            profile,
+            options,
+            limits,
+            output::terminal_width(),
+        )));
         profile.notices.iter().for_each(|notice| output::notice(notice));
-        Ok(())
+        match default {
+            Some(Ok(file)) => output::notice(&format!(
+                "saved {}; `collector report -o flame.svg` makes a flame graph of it",
+                file.path().display()
+            )),
+            Some(Err(error)) => note_unsaved(&error),
+            None => {}
+        }
+        output::last_error(results)
     }
+}
+
+fn note_unsaved(error: &anyhow::Error) {
+    output::notice(&format!("the profile is not saved: {error:#}"));
 }

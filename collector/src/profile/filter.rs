@@ -1,7 +1,7 @@
 //! Chooses samples by who ran, what was on the stack, and the verdict.
 
 use super::{Access, Entry, Frame, Id, Profile, View};
-use crate::sample::{Container, Task};
+use crate::sample::{Container, Event, Task};
 use crate::skid::Verdict;
 use crate::symbolize::Symbol;
 
@@ -84,6 +84,22 @@ impl Filter {
             let mut lines = symbol.inlined.iter().chain([&symbol.outer]);
             lines.any(|line| names_function(pattern, &line.function))
         })
+    }
+}
+
+impl Profile {
+    pub fn retain_events(&mut self, wanted: impl Fn(&Event) -> bool) {
+        let mut numbers = 0..=u16::MAX;
+        let kept: Vec<_> =
+            self.events.iter().map(|event| wanted(event).then(|| numbers.next())?).collect();
+        let renumber = |event: u16| kept[usize::from(event)];
+        self.events.retain(wanted);
+        self.entries = (self.entries.drain(..))
+            .filter_map(|(it, sum)| Some((Entry { event: renumber(it.event)?, ..it }, sum)))
+            .collect();
+        self.accesses = (self.accesses.drain(..))
+            .filter_map(|(it, sum)| Some((Access { event: renumber(it.event)?, ..it }, sum)))
+            .collect();
     }
 }
 

@@ -3,7 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::{Access, Chain, Entry, Filter, Frame, Id, Profile, Stack, Tables};
+use crate::HashMap;
 use crate::sample::{Event, Origin, Task};
+use crate::symbolize::Symbol;
+
+/// Symbols to give to frames in place of their own.
+type Names = HashMap<Id<Frame>, Id<Symbol>>;
 
 impl Profile {
     /// Adds the samples and losses of `other`. Events are matched by name, and the time covered
@@ -21,6 +26,10 @@ impl Profile {
 
     /// Losses cannot be told apart by process, so all of them are added whatever the filter.
     pub fn merge_filtered(&mut self, other: &Self, filter: &Filter) {
+        self.merge_renamed(other, filter, &Names::default());
+    }
+
+    pub(super) fn merge_renamed(&mut self, other: &Self, filter: &Filter, names: &Names) {
         widen(&mut self.origin, &other.origin);
         for notice in &other.notices {
             if !self.notices.contains(notice) {
@@ -29,7 +38,7 @@ impl Profile {
         }
         let events = self.merge_events(&other.events, filter.is_empty());
         let matcher = filter.matcher(other);
-        let mut copier = Copier::new(&other.tables, &mut self.tables);
+        let mut copier = Copier::new(&other.tables, &mut self.tables, names);
         for (entry, weight) in other.entries.iter().filter(|(entry, _)| matcher.entry(entry)) {
             let entry = Entry {
                 event: events[usize::from(entry.event)],
@@ -109,16 +118,18 @@ fn accumulate(event: &mut Event, other: &Event) {
 struct Copier<'a> {
     from: &'a Tables,
     to: &'a mut Tables,
+    names: &'a Names,
     tasks: Vec<Option<Id<Task>>>,
     frames: Vec<Option<Id<Frame>>>,
     chains: Vec<Option<Id<Chain>>>,
 }
 
 impl<'a> Copier<'a> {
-    fn new(from: &'a Tables, to: &'a mut Tables) -> Self {
+    fn new(from: &'a Tables, to: &'a mut Tables, names: &'a Names) -> Self {
         Self {
             from,
             to,
+            names,
             tasks: vec![None; from.tasks.count()],
             frames: vec![None; from.frames.count()],
             chains: vec![None; from.chains.count()],
@@ -135,7 +146,8 @@ impl<'a> Copier<'a> {
             let (from, to) = (self.from, &mut *self.to);
             let frame = from.frames[id];
             let mapping = frame.mapping.map(|id| to.mappings.intern(from.mappings[id].clone()));
-            let symbol = to.symbols.intern(from.symbols[frame.symbol].clone());
+            let symbol = self.names.get(&id).unwrap_or(&frame.symbol);
+            let symbol = to.symbols.intern(from.symbols[*symbol].clone());
             to.frames.intern(Frame { mapping, symbol, ..frame })
         })
     }

@@ -1,24 +1,29 @@
 //! The merged result: samples that are judged and named, and that no longer need their binaries.
 
 mod build;
+mod diff;
 mod filter;
 mod functions;
 mod memory;
 mod merge;
 mod paths;
+mod rename;
+mod shares;
 mod tables;
 mod totals;
 
+pub use diff::{Change, Comparison, FunctionChange, matching_events};
 pub use filter::Filter;
 pub use functions::{Function, FunctionId, FunctionKind, Functions};
 pub use memory::{Access, CacheLine, DataSource, Level, MemoryViews};
 pub use paths::{Branch, Group, Path, Paths, Selection, Step, Tally};
+pub use shares::{Share, Shares};
 pub use tables::{Chain, Frame, Id, Mapping, Table, Tables};
 pub use totals::{Totals, percent};
 
 use crate::IndexMap;
 use crate::sample::{Event, MemoryClass, Origin, Task, UnwindEnd, Weight};
-use crate::skid::{RepairEvidence, SkidKind, Verdict};
+use crate::skid::{RepairEvidence, SkidKind, Unchecked, Verdict};
 
 /// The PID of samples whose source names no process. As a signed number it is perf's -1.
 pub const NO_PID: u32 = u32::MAX;
@@ -80,6 +85,22 @@ impl View {
 }
 
 impl Entry {
+    /// Samples of which only the stack is known, as other tools' files give them.
+    pub fn unchecked(event: u16, task: Id<Task>, stack: Stack) -> Self {
+        Self {
+            event,
+            task,
+            repaired: stack,
+            interrupt: stack,
+            exact: false,
+            verdict: Verdict::Unchecked(Unchecked::NotPrecise),
+            skid: None,
+            evidence: None,
+            unwind: None,
+            memory: None,
+        }
+    }
+
     pub fn stack(&self, view: View) -> Stack {
         match view {
             View::Repaired => self.repaired,

@@ -31,3 +31,9 @@ pub struct Event {
     /// Things counted that cost no sample, in snake case: `stack_copies`, `stack_collisions`.
     pub counters: BTreeMap<String, u64>,
 }
+
+impl Event {
+    pub fn lost_samples(&self) -> u64 {
+        self.lost.values().fold(0, |sum, count| sum.saturating_add(*count))
+    }
+}

@@ -1,8 +1,12 @@
 //! Folded stacks: `thread;outer;inner COUNT`, one stack a line.
 
+mod read;
+
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+
+pub use read::{decode, read};
 
 use super::Options;
 use crate::profile::{Function, Functions, Paths, Profile, Selection, Step, Table};
@@ -12,17 +16,11 @@ use crate::text::printable;
 pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::Result<()> {
     let mut functions = Functions::new(&profile.tables);
     let sampled: Vec<_> = profile.all_totals().filter(|it| it.1.weight.samples > 0).collect();
+    let roots = options.roots();
     let mut lines = BTreeMap::<String, u64>::new();
     for &(index, _) in &sampled {
         let event = &profile.events[usize::from(index)];
-        let selection = Selection {
-            event: index,
-            view: options.view,
-            idle: true,
-            inlined: !options.no_inline,
-            roots: &options.roots(),
-            leaf_first: false,
-        };
+        let selection = Selection { idle: true, roots: &roots, ..options.selection(index) };
         let paths = Paths::new(profile, &mut functions, selection);
         let folder = Folder::new(&functions.table, (sampled.len() > 1).then_some(&event.name));
         // At a fixed frequency, samples follow the time and only their periods follow the event.

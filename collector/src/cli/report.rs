@@ -1,0 +1,30 @@
+//! `collector report`: the report and the files of a profile that was recorded earlier.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::presentation::DEFAULT_PROFILE;
+use super::{input, presentation};
+
+const PERF_DEFAULT: &str = "perf.data";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A saved profile, perf.data, pprof or folded file, or - for standard input [default:
+    /// collector.pb.gz, or else perf.data]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    presentation: presentation::Args,
+    #[command(flatten)]
+    input: input::Args,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let present = [DEFAULT_PROFILE, PERF_DEFAULT].into_iter().find(|name| Path::new(name).exists());
+    let path = args.file.unwrap_or_else(|| present.unwrap_or(DEFAULT_PROFILE).into());
+    let presenter = args.presentation.prepare(None)?;
+    presenter.present(&args.input.open(&path, args.presentation.options.view)?)?;
+    Ok(ExitCode::SUCCESS)
+}
