@@ -9,6 +9,7 @@ mod gaps;
 mod image;
 mod rows;
 mod symbols;
+pub mod x86;
 
 pub use aliases::{Binding, alias_rank};
 pub use elf::{Binary, BinaryError, Section};

@@ -1,18 +1,25 @@
-//! Verdicts and repair: pure functions of a recording and its code.
+//! Verdicts and repair: pure functions of a recording and its code. `docs/skid.md` has the method.
 
+mod ascent;
+mod candidates;
+mod decide;
+mod hardware;
+mod judge;
+mod precision;
+mod program;
+mod restore;
+mod stack;
+mod survey;
 mod verdict;
+mod walk;
 
+pub use precision::precise_events;
 pub use verdict::{Judgement, RepairEvidence, SkidKind, StackFrame, Unchecked, Verdict};
 
 use crate::sample::Recording;
 
 /// One judgement for each of `recording.samples`, in the same order.
 pub fn judge(recording: &Recording) -> Vec<Judgement> {
-    let unchecked = Judgement {
-        verdict: Verdict::Unchecked(Unchecked::NotPrecise),
-        skid: None,
-        evidence: None,
-        callers: None,
-    };
-    vec![unchecked; recording.samples.len()] // SKELETON
+    let mut judge = judge::Judge::new(recording);
+    recording.samples.keys().map(|sample| judge.judge(sample)).collect()
 }

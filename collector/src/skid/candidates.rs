@@ -1,0 +1,192 @@
+//! Lists the stacks from which the program could have come to the interrupt's, each with its chance.
+
+use std::rc::Rc;
+
+use super::ascent::Ascent;
+use super::precision::Skid;
+use super::program::{FunctionId, Place, Program, SiteId};
+use super::stack::{Frame, Late};
+use super::walk::{NEGLIGIBLE, Trail, Walker};
+use crate::HashMap;
+
+const MAX_TAIL_CALLS: u32 = 3;
+/// The chance that a function was entered by a known tail call, when its call site is unknown.
+const ENTERED_BY_TAIL_CALL: f32 = 0.3;
+
+/// Calls that have returned since the record, over frames of the chain that were there already.
+pub struct Path {
+    /// Innermost first, under the sample IP.
+    pub calls: Vec<Place>,
+    /// The index of the first frame that is kept.
+    pub kept_from: usize,
+    /// The chance of this stack and this sample IP, given the interrupt's.
+    pub chance: f32,
+    pub is_learned: bool,
+}
+
+/// Follows the code for one length of skid.
+pub struct Explorer {
+    walker: Walker,
+    ascents: HashMap<FunctionId, Rc<Ascent>>,
+}
+
+struct Search<'s, 'r> {
+    walker: &'s mut Walker,
+    program: &'s mut Program<'r>,
+    ip: Place,
+    /// The weight of running from the sample IP out of its function, and the ways on from there.
+    way_out: Option<(f32, Rc<Ascent>)>,
+    paths: Vec<Path>,
+}
+
+impl Explorer {
+    pub fn new(skid: Skid) -> Self {
+        Self { walker: Walker::new(skid), ascents: HashMap::default() }
+    }
+
+    pub fn skid(&self) -> Skid {
+        self.walker.skid
+    }
+
+    /// The weight of getting from the sample IP to the top frame's within one call.
+    pub fn weight_within(&mut self, ip: Place, top: Place, program: &mut Program) -> f32 {
+        let trail = self.walker.before(top, false, program);
+        self.walker.weight_at(&trail, ip.offset, program)
+    }
+
+    pub fn paths(&mut self, ip: &Frame, late: &Late, program: &mut Program) -> Vec<Path> {
+        let (survival, walker) = (self.walker.skid.survival(), &mut self.walker);
+        let exit = walker.before_exit(ip.function(), program);
+        let leaving = walker.weight_at(&exit, ip.place.offset, program);
+        let way_out = (leaving >= NEGLIGIBLE).then(|| {
+            let ascend = || Rc::new(Ascent::from(ip.function(), walker, program));
+            (leaving, Rc::clone(self.ascents.entry(ip.function()).or_insert_with(ascend)))
+        });
+        let mut search = Search { walker, program, ip: ip.place, way_out, paths: Vec::new() };
+        let mut weight = 1.0;
+        for (level, frame) in late.frames.iter().enumerate() {
+            let is_boundary = level > 0 && !frame.address.is_return;
+            if weight < NEGLIGIBLE || is_boundary || frame.address.kernel != ip.address.kernel {
+                break;
+            }
+            let trail = search.walker.before(frame.place, level > 0, search.program);
+            search.in_frame(frame.function(), &trail, weight, level + 1);
+            weight *= trail.entry();
+            let call =
+                late.frames.get(level + 1).and_then(|next| search.program.call_at(next.place));
+            search.before_tail_calls(frame.function(), call, weight, level + 1, MAX_TAIL_CALLS);
+        }
+        let scale = late.chance * (1.0 - survival) / survival;
+        search.paths.iter_mut().for_each(|path| path.chance *= scale);
+        search.paths
+    }
+}
+
+impl Search<'_, '_> {
+    fn add(&mut self, calls: Vec<Place>, kept_from: usize, chance: f32, is_learned: bool) {
+        if chance >= NEGLIGIBLE {
+            self.paths.push(Path { calls, kept_from, chance, is_learned });
+        }
+    }
+
+    /// The record was made in this frame, or under a call of it that has since returned.
+    fn in_frame(&mut self, function: FunctionId, trail: &Trail, weight: f32, kept_from: usize) {
+        if function == self.ip.function {
+            let here = self.walker.weight_at(trail, self.ip.offset, self.program);
+            self.add(Vec::new(), kept_from, weight * here, false);
+        }
+        let Some((leaving, ascent)) = self.way_out.clone() else { return };
+        let weight = weight * leaving;
+        if weight < NEGLIGIBLE {
+            return;
+        }
+        for (id, step) in ascent.returns_to(function) {
+            let chance = weight * step.weight * trail.after_call(step.site, self.program);
+            if chance >= NEGLIGIBLE {
+                self.add(
+                    ascent.calls_up_to(Some(id), self.program),
+                    kept_from,
+                    chance,
+                    step.is_learned,
+                );
+            }
+        }
+        if self.walker.skid.is_unbounded() {
+            return;
+        }
+        // The function may be a target of some pointer that no chain shows it under.
+        for (site, after) in trail.calls() {
+            if weight * after < NEGLIGIBLE || self.program.site(site).is_tail {
+                continue;
+            }
+            for exit in &ascent.first_exits {
+                let guess = self.program.chance_unseen(site, exit.function);
+                let chance = weight * after * exit.weight * guess;
+                if chance >= NEGLIGIBLE && self.program.landing(site, exit.function).is_none() {
+                    let mut calls = ascent.calls_up_to(exit.below, self.program);
+                    calls.push(self.program.site(site).place);
+                    self.add(calls, kept_from, chance, exit.is_learned);
+                }
+            }
+        }
+    }
+
+    /// The frame that `call` made was another function's, before that jumped to `function`.
+    fn before_tail_calls(
+        &mut self,
+        function: FunctionId,
+        call: Option<SiteId>,
+        weight: f32,
+        kept_from: usize,
+        depth: u32,
+    ) {
+        if depth == 0 || weight < NEGLIGIBLE {
+            return;
+        }
+        for (jump, chance) in self.tail_calls_to(function) {
+            let from = self.program.site(jump).place.function;
+            let share = match call {
+                Some(call) => {
+                    let taken = self.program.runs_per_call(jump).min(1.0);
+                    let by_jump = self.chance_of_entering(call, from) * taken * chance;
+                    let at_all = self.chance_of_entering(call, function);
+                    if by_jump > 0.0 { (by_jump / at_all).min(1.0) } else { continue }
+                }
+                None => ENTERED_BY_TAIL_CALL * chance,
+            };
+            if let Some(trail) = self.walker.before_tail_call(jump, self.program) {
+                self.in_frame(from, &trail, weight * share, kept_from);
+                self.before_tail_calls(
+                    from,
+                    call,
+                    weight * share * trail.entry(),
+                    kept_from,
+                    depth - 1,
+                );
+            }
+        }
+    }
+
+    /// The known ones, and any computed jump of the sample IP's own function.
+    fn tail_calls_to(&mut self, function: FunctionId) -> Vec<(SiteId, f32)> {
+        let known = self.program.callers(function).into_iter();
+        let mut jumps: Vec<_> = known.map(|(site, landing)| (site, landing.chance)).collect();
+        jumps.retain(|(site, _)| self.program.site(*site).is_tail);
+        if !self.walker.skid.is_unbounded() && function != self.ip.function {
+            for (jump, open) in self.program.open_tail_calls(self.ip.function) {
+                if jumps.iter().all(|(known, _)| *known != jump) {
+                    jumps.push((jump, open * self.program.chance_as_target(function)));
+                }
+            }
+        }
+        jumps
+    }
+
+    fn chance_of_entering(&mut self, call: SiteId, function: FunctionId) -> f32 {
+        match self.program.landing(call, function) {
+            Some(landing) => landing.chance,
+            None if self.walker.skid.is_unbounded() => 0.0,
+            None => self.program.chance_unseen(call, function),
+        }
+    }
+}

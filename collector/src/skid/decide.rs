@@ -1,0 +1,105 @@
+//! Weighs the candidates for the record's stack against each other, and against none being right.
+
+use super::RepairEvidence;
+use super::stack::{Digest, Frame, Late, shared_functions};
+use super::survey::Fit;
+use crate::IndexMap;
+
+/// The share of all weight that makes a repair.
+pub const CONFIDENT: f32 = 0.65;
+/// A frame under `[skid]` is kept if this share of the weight has it.
+const STILL_HOLDS: f32 = 0.9;
+/// How much likelier the true stack is to fit the stack pointer than any other.
+const EXACT_FIT: f32 = 20.0;
+const UNUSUAL_FIT: f32 = 0.1;
+const IMPOSSIBLE_FIT: f32 = 1e-5;
+
+pub struct Candidate {
+    /// The sample IP and the frames that the chain lacks, leaf first.
+    pub inner: Vec<Frame>,
+    /// Which reading of the chain it rests on, and the first frame of it that is kept.
+    pub late: usize,
+    pub kept_from: usize,
+    pub digest: Digest,
+    pub chance: f32,
+    pub fit: Fit,
+    pub is_learned: bool,
+}
+
+impl Candidate {
+    pub fn frames(&self, lates: &[Late]) -> Vec<Frame> {
+        [&self.inner[..], &lates[self.late].frames[self.kept_from..]].concat()
+    }
+
+    fn weight(&self) -> f32 {
+        self.chance
+            * match self.fit {
+                Fit::Exact => EXACT_FIT,
+                Fit::Unknown => 1.0,
+                Fit::Unusual => UNUSUAL_FIT,
+                Fit::Impossible => IMPOSSIBLE_FIT,
+            }
+    }
+}
+
+#[derive(Default)]
+pub struct Ballot {
+    pub candidates: Vec<Candidate>,
+    /// The chance that the true stack is none of them.
+    pub unexplained: f32,
+}
+
+pub struct Winner<'a> {
+    pub candidate: &'a Candidate,
+    /// The share of all weight that stacks of its functions have.
+    pub confidence: f32,
+    pub evidence: RepairEvidence,
+}
+
+impl Ballot {
+    fn share(&self, weight: impl Fn(&Candidate) -> f32, is_in: impl Fn(&Candidate) -> bool) -> f32 {
+        let total = self.candidates.iter().map(&weight).sum::<f32>() + self.unexplained;
+        self.candidates.iter().filter(|candidate| is_in(candidate)).map(weight).sum::<f32>() / total
+    }
+
+    pub fn share_of(&self, is_in: impl Fn(&Candidate) -> bool) -> f32 {
+        self.share(Candidate::weight, is_in)
+    }
+
+    pub fn winner(&self) -> Option<Winner<'_>> {
+        let mut stacks = IndexMap::<u64, (f32, &Candidate)>::default();
+        for candidate in &self.candidates {
+            let (sum, best) = stacks.entry(candidate.digest.functions).or_insert((0.0, candidate));
+            *sum += candidate.weight();
+            if candidate.weight() > best.weight() {
+                *best = candidate;
+            }
+        }
+        let &(_, candidate) = stacks.values().max_by(|one, other| one.0.total_cmp(&other.0))?;
+        let is_alike = |other: &Candidate| other.digest.functions == candidate.digest.functions;
+        let evidence = if self.share(|other| other.chance, is_alike) < CONFIDENT {
+            RepairEvidence::StackPointer
+        } else if candidate.is_learned {
+            RepairEvidence::Profile
+        } else {
+            RepairEvidence::MachineCode
+        };
+        Some(Winner { candidate, confidence: self.share_of(is_alike), evidence })
+    }
+
+    /// How many of the outermost frames of `chain` the record surely had too. `otherwise` is the
+    /// answer for the weight that no candidate has.
+    pub fn frames_that_hold(&self, chain: &[Frame], lates: &[Late], otherwise: usize) -> usize {
+        let held = |candidate: &Candidate| shared_functions(&candidate.frames(lates)[1..], chain);
+        let mut votes: Vec<_> =
+            self.candidates.iter().map(|one| (held(one), one.weight())).collect();
+        votes.push((otherwise, self.unexplained));
+        votes.sort_by_key(|(held, _)| std::cmp::Reverse(*held));
+        let mut needed = STILL_HOLDS * votes.iter().map(|(_, weight)| weight).sum::<f32>();
+        let enough = votes.iter().find(|(_, weight)| {
+            needed -= weight;
+            needed <= 0.0
+        });
+        enough.map_or(0, |(held, _)| *held)
+    }
+}

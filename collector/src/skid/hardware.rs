@@ -1,0 +1,181 @@
+//! Repairs from what the hardware kept of the record: its registers, or the last branches.
+
+use super::precision::Skid;
+use super::program::Program;
+use super::stack::{Frame, shared_functions};
+use crate::binary::x86::Control;
+use crate::sample::Address;
+
+/// A call counts as one through a pointer if this much of it leads to unseen targets.
+const OPEN_CALL: f32 = 0.05;
+
+fn calls(caller: &Frame, callee: &Frame, program: &mut Program) -> bool {
+    let site = program.call_at(caller.place).filter(|_| caller.address.is_return);
+    site.is_some_and(|site| program.landing(site, callee.function()).is_some())
+}
+
+fn may_call(caller: &Frame, program: &mut Program) -> bool {
+    let site = program.call_at(caller.place).filter(|_| caller.address.is_return);
+    site.is_some_and(|site| program.landings(program.site(site).callee).open >= OPEN_CALL)
+}
+
+fn inferred(frame: &Frame) -> Frame {
+    Frame { is_inferred: true, ..*frame }
+}
+
+/// Where `record`, the innermost frames of a stack or all of it, runs into the interrupt's chain:
+/// the number of its frames before that, and the index in the chain. `None` unless there is one place.
+fn junction(record: &[Frame], is_whole: bool, late: &[Frame]) -> Option<(usize, usize)> {
+    let same = |(one, other): (&Frame, &Frame)| one.address == other.address;
+    if is_whole {
+        let shared =
+            record[1..].iter().rev().zip(late[1..].iter().rev()).take_while(|pair| same(*pair));
+        let shared = shared.count();
+        return (shared > 0).then(|| (record.len() - shared, late.len() - shared));
+    }
+    let only = |mut found: Vec<usize>| found.pop().filter(|_| found.is_empty());
+    for own in 1..record.len() {
+        let runs_on = |at: &usize| record[own..].iter().zip(&late[*at..]).all(same);
+        let found: Vec<usize> = (1..late.len()).filter(runs_on).collect();
+        if !found.is_empty() {
+            return Some((own, only(found)?));
+        }
+    }
+    let last = record.last().filter(|_| record.len() > 1)?;
+    let found = (0..late.len()).filter(|at| late[*at].function() == last.function()).collect();
+    Some((record.len(), only(found)? + 1))
+}
+
+fn join(record: &[Frame], own: usize, outer: &[Frame]) -> Vec<Frame> {
+    let lacking = record[1..own].iter().map(inferred);
+    record[..1].iter().copied().chain(lacking).chain(outer.iter().copied()).collect()
+}
+
+/// `record` was unwound from the record's registers over the interrupt's memory. A later call
+/// overwrites a return address with its own, so each must follow a call of the function above it.
+pub fn from_registers(
+    record: &[Frame],
+    is_whole: bool,
+    late: &[Frame],
+    skid: Skid,
+    program: &mut Program,
+) -> Option<Vec<Frame>> {
+    let (own, kept_from) = junction(record, is_whole, late)?;
+    let stack = join(record, own, &late[kept_from..]);
+    let is_sound = stack.windows(2).take(own).zip(1..).all(|(pair, depth)| {
+        let (callee, caller) = (&pair[0], &pair[1]);
+        if depth == own {
+            // The interrupt is under this call, which may be the very one that overwrote it.
+            callee.function() == late[kept_from - 1].function() || calls(caller, callee, program)
+        } else {
+            calls(caller, callee, program) || (skid.is_short() && may_call(caller, program))
+        }
+    });
+    is_sound.then_some(stack)
+}
+
+/// Whether an LBR call stack, which is the chain's callers, is the record's and not the interrupt's.
+pub fn is_call_stack_of(
+    ip: &Frame,
+    late: &[Frame],
+    entered: Address,
+    program: &mut Program,
+) -> bool {
+    let [top, caller, ..] = late else { return false };
+    let entered = program.place(entered).function;
+    let leads_to = |frame: &Frame, program: &mut Program| {
+        entered == frame.function() || program.tail_calls(entered, frame.function())
+    };
+    // The first function of a call stack that is late has jumped to the top frame, if not itself.
+    caller.address.is_return && leads_to(ip, program) && !leads_to(top, program)
+}
+
+struct Branch {
+    from: Frame,
+    to: Frame,
+    control: Control,
+    length: u8,
+}
+
+/// `history` holds the last branches, newest first: from, to, from, to. It may end at the record,
+/// at the interrupt, or in between.
+pub fn from_branches(
+    ip: &Frame,
+    history: &[Address],
+    late: &[Frame],
+    skid: Skid,
+    program: &mut Program,
+) -> Option<Vec<Frame>> {
+    let mut branches = Vec::new();
+    for &[from, to] in history.as_chunks().0 {
+        let Some(instruction) = program.instruction_at(from) else { break };
+        let (from, to) = (Frame::captured(from, program), Frame::captured(to, program));
+        branches.push(Branch {
+            from,
+            to,
+            control: instruction.control,
+            length: instruction.length,
+        });
+    }
+    let ran_ip = |newer: &usize| {
+        let start = branches.get(*newer).map(|branch| &branch.to);
+        let end = branches[..*newer].last().map(|branch| &branch.from);
+        let is_before = |one: &Frame, other: &Frame| {
+            one.function() == other.function() && one.address.value <= other.address.value
+        };
+        start.is_some_and(|start| is_before(start, ip)) && end.is_none_or(|end| is_before(ip, end))
+    };
+    let mut passes = (0..branches.len()).filter(ran_ip);
+    let newest = undo(ip, branches.split_at(passes.next()?), late, program)?;
+    // A longer skid may have passed the sample IP again, under other callers.
+    let agrees = |newer| {
+        undo(ip, branches.split_at(newer), late, program).is_some_and(|other| {
+            other.len() == newest.len() && shared_functions(&other, &newest) == newest.len()
+        })
+    };
+    (skid.is_minimal() || passes.all(agrees)).then_some(newest)
+}
+
+fn undo(
+    ip: &Frame,
+    (newer, older): (&[Branch], &[Branch]),
+    late: &[Frame],
+    program: &mut Program,
+) -> Option<Vec<Frame>> {
+    let mut returning = |branch: &Frame, distance: u8| {
+        let value = branch.address.value.wrapping_add(distance.into());
+        Frame::captured(Address { value, is_return: true, ..branch.address }, program)
+    };
+    // The record's callers show as returns after it with no call, and calls before it with no return.
+    let (mut returned_to, mut calls_since) = (vec![*ip], 0_usize);
+    for branch in newer.iter().rev() {
+        match branch.control {
+            Control::Call(_) => calls_since += 1,
+            Control::Return if calls_since > 0 => calls_since -= 1,
+            Control::Return => returned_to.push(returning(&branch.to, 0)),
+            _ => {}
+        }
+    }
+    let (mut called_from, mut returns) = (vec![*ip], 0_usize);
+    for branch in older {
+        match branch.control {
+            Control::Return => returns += 1,
+            Control::Call(_) if returns > 0 => returns -= 1,
+            Control::Call(_) => called_from.push(returning(&branch.from, branch.length)),
+            _ => {}
+        }
+    }
+    let ends_at_interrupt =
+        newer.first().is_some_and(|last| last.to.function() == late[0].function());
+    if let Some(survivor) = late.get(calls_since).filter(|_| ends_at_interrupt) {
+        let (last, outer) = (returned_to.last()?, &late[calls_since + 1..]);
+        if last.function() == survivor.function()
+            || outer.first().is_some_and(|caller| calls(caller, last, program))
+        {
+            return Some(join(&returned_to, returned_to.len(), outer));
+        }
+    }
+    let record = if called_from.len() > returned_to.len() { called_from } else { returned_to };
+    let (own, kept_from) = junction(&record, false, late)?;
+    Some(join(&record, own, &late[kept_from..]))
+}

@@ -1,0 +1,225 @@
+//! The stack at the record, for a sample whose chain is from another.
+
+use super::Judge;
+use crate::binary::x86::MAX_INSTRUCTION;
+use crate::sample::{Address, Evidence, Sample, UnwindEnd};
+use crate::skid::decide::{Ballot, CONFIDENT};
+use crate::skid::hardware;
+use crate::skid::precision::Skid;
+use crate::skid::stack::{Digest, Frame, Late, skid_kind};
+use crate::skid::survey::Fit;
+use crate::skid::{Judgement, RepairEvidence, SkidKind, StackFrame, Verdict};
+
+/// A sample inside its top frame is flagged only if its own stack keeps less weight than this.
+const RULED_OUT: f32 = 0.01;
+/// With this weight on a path within one call, no other depth can rule that out.
+const PLAINLY_WITHIN: f32 = 0.02;
+/// When nothing links the two moments, a frame holds if this share of the profile is under it.
+const ALWAYS_THERE: f32 = 0.95;
+
+fn repaired(stack: &[Frame], kind: SkidKind, evidence: RepairEvidence) -> Judgement {
+    Judgement {
+        verdict: Verdict::Repaired,
+        skid: Some(kind),
+        evidence: Some(evidence),
+        callers: Some(stack[1..].iter().map(Frame::shown).collect()),
+    }
+}
+
+fn torn(held: &[Frame], kind: SkidKind) -> Judgement {
+    let callers = std::iter::once(StackFrame::Skid).chain(held.iter().map(Frame::shown)).collect();
+    Judgement { verdict: Verdict::Torn, skid: Some(kind), evidence: None, callers: Some(callers) }
+}
+
+impl Judge<'_> {
+    pub(super) fn skid_of(&self, sample: &Sample) -> Skid {
+        self.explorers[usize::from(sample.event)][0].skid()
+    }
+
+    /// For a sample outside its top frame.
+    pub(super) fn repair(&mut self, sample: &Sample) -> Judgement {
+        let ip = Frame::captured(sample.ip, &mut self.program);
+        let mut lates = self.lates(sample);
+        if lates[0].frames[0].address.kernel == sample.ip.kernel {
+            return self.repair_from(sample, &ip, &lates);
+        }
+        if !sample.ip.kernel {
+            // The kernel was entered since: the user frames under its own are a late chain.
+            lates.iter_mut().for_each(|late| late.frames.retain(|frame| !frame.address.kernel));
+        }
+        let judgement = match lates[0].frames.first().copied() {
+            None => torn(&[], SkidKind::Privilege),
+            Some(entered_at)
+                if !sample.ip.kernel && self.entered_kernel(ip.address, entered_at.address) =>
+            {
+                repaired(&lates[0].frames, SkidKind::Privilege, RepairEvidence::MachineCode)
+            }
+            Some(_) => self.repair_from(sample, &ip, &lates),
+        };
+        Judgement { skid: Some(SkidKind::Privilege), ..judgement }
+    }
+
+    /// Whether the function of `ip` is the one that the kernel will return to.
+    fn entered_kernel(&mut self, ip: Address, resumes_at: Address) -> bool {
+        let is_next = resumes_at.value.wrapping_sub(ip.value) <= MAX_INSTRUCTION as u64;
+        self.is_inside(ip, resumes_at).unwrap_or(is_next)
+    }
+
+    fn repair_from(&mut self, sample: &Sample, ip: &Frame, lates: &[Late]) -> Judgement {
+        if let Some((stack, evidence)) = self.stack_from_hardware(sample, ip, lates) {
+            return repaired(&stack, skid_kind(&stack, &lates[0].frames), evidence);
+        }
+        let mut ballot = Ballot::default();
+        let explorers = self.explorers[usize::from(sample.event)].len();
+        for explorer in 0..explorers {
+            if !self.program.has_bounds(ip.function()) {
+                break;
+            }
+            ballot = self.ballot(sample, ip, lates, explorer);
+            if let Some(winner) = ballot.winner().filter(|winner| winner.confidence >= CONFIDENT) {
+                let stack = winner.candidate.frames(lates);
+                let kind = skid_kind(&stack, &lates[winner.candidate.late].frames);
+                return repaired(&stack, kind, winner.evidence);
+            }
+        }
+        self.tear(sample, ip, lates, &ballot)
+    }
+
+    fn tear(&mut self, sample: &Sample, ip: &Frame, lates: &[Late], ballot: &Ballot) -> Judgement {
+        let chain = if lates[0].chance > 0.5 {
+            lates[0].frames.clone()
+        } else {
+            lates[0].frames.iter().filter(|frame| !frame.is_inferred).copied().collect()
+        };
+        let otherwise = self.frames_likely_to_hold(sample, ip, &chain);
+        let held = ballot.frames_that_hold(&chain, lates, otherwise);
+        let is_explained = ballot.share_of(|_| true) > 0.5;
+        let kind = ballot.winner().filter(|_| is_explained).map_or(SkidKind::Unrelated, |winner| {
+            skid_kind(&winner.candidate.frames(lates), &lates[winner.candidate.late].frames)
+        });
+        torn(&chain[chain.len() - held..], kind)
+    }
+
+    /// How many outer frames to keep when no way from the record to the interrupt is known.
+    fn frames_likely_to_hold(&mut self, sample: &Sample, ip: &Frame, chain: &[Frame]) -> usize {
+        if self.skid_of(sample).is_unbounded() {
+            let (mut digest, mut all) = (Digest::default(), None);
+            let outer = chain[1..].iter().rev().take_while(|frame| {
+                digest = digest.with_function(frame.function());
+                let under = self.stacks.samples_under(digest);
+                frame.function() != ip.function()
+                    && under >= ALWAYS_THERE * *all.get_or_insert(under)
+            });
+            return outer.count();
+        }
+        if ip.address.kernel && !chain[0].address.kernel {
+            return chain.len();
+        }
+        // The sample IP's own frame may be in the chain, and must not be shown as its caller.
+        let image = |frame: &Frame| self.program.image_holding(frame.function());
+        let own = match self.program.has_bounds(ip.function()) {
+            true => chain.iter().position(|frame| frame.function() == ip.function()),
+            false => chain.get(1).filter(|caller| image(caller) == image(ip)).map(|_| 1),
+        };
+        chain.len() - own.unwrap_or(0) - 1
+    }
+
+    fn stack_from_hardware(
+        &mut self,
+        sample: &Sample,
+        ip: &Frame,
+        lates: &[Late],
+    ) -> Option<(Vec<Frame>, RepairEvidence)> {
+        let evidence = sample.evidence.as_deref()?;
+        let (recording, skid, program) = (self.recording, self.skid_of(sample), &mut self.program);
+        let lates = lates.iter().map(|late| &late.frames[..]);
+        let mut lates = lates.filter(|late| late[0].address.kernel == ip.address.kernel);
+        if let Some((callers, end)) = evidence.record_callers {
+            let callers = recording.chain(callers).iter().map(|at| Frame::captured(*at, program));
+            let record: Vec<_> = std::iter::once(*ip).chain(callers).collect();
+            let is_whole = end == UnwindEnd::Whole && sample.unwind == Some(UnwindEnd::Whole);
+            let check = |late| hardware::from_registers(&record, is_whole, late, skid, program);
+            if let Some(stack) = lates.clone().find_map(check) {
+                return Some((stack, RepairEvidence::Registers));
+            }
+        }
+        let stack = match (evidence.call_stack, evidence.branches) {
+            (Some(calls), _) => {
+                let (late, entered) = (lates.next()?, *recording.chain(calls).get(1)?);
+                hardware::is_call_stack_of(ip, late, entered, program)
+                    .then(|| [&[*ip], &late[1..]].concat())
+            }
+            (None, Some(history)) => lates.find_map(|late| {
+                hardware::from_branches(ip, recording.chain(history), late, skid, program)
+            }),
+            (None, None) => None,
+        };
+        Some((stack?, RepairEvidence::BranchStack))
+    }
+
+    /// For a sample inside its top frame's function: `None` unless it is surely in another call of it.
+    pub(super) fn repair_depth(&mut self, sample: &Sample, top: Address) -> Option<Judgement> {
+        let ip = Frame::captured(sample.ip, &mut self.program);
+        let top = Frame::captured(top, &mut self.program);
+        let fit = self.fit_in_place(sample, &ip, &top);
+        let has_record =
+            sample.evidence.as_ref().is_some_and(|known| known.record_callers.is_some());
+        if fit == Fit::Exact
+            || (fit != Fit::Impossible && !has_record && !self.may_recurse(sample, &ip, &top))
+        {
+            return None;
+        }
+        let lates = self.lates(sample);
+        let is_unchanged = |stack: &[Frame]| {
+            let functions =
+                |frames: &'_ [Frame]| frames[1..].iter().map(Frame::function).collect::<Vec<_>>();
+            lates.iter().any(|late| functions(&late.frames) == functions(stack))
+        };
+        if let Some((stack, evidence)) = self.stack_from_hardware(sample, &ip, &lates) {
+            let kind = skid_kind(&stack, &lates[0].frames);
+            return (!is_unchanged(&stack)).then(|| repaired(&stack, kind, evidence));
+        }
+        if fit != Fit::Impossible && !self.may_recurse(sample, &ip, &top) {
+            return None;
+        }
+        let ballot = self.ballot(sample, &ip, &lates, 0);
+        if ballot.share_of(|candidate| is_unchanged(&candidate.frames(&lates))) >= RULED_OUT {
+            return None;
+        }
+        match ballot.winner().filter(|winner| winner.confidence >= CONFIDENT) {
+            Some(winner) => {
+                let stack = winner.candidate.frames(&lates);
+                let kind = skid_kind(&stack, &lates[winner.candidate.late].frames);
+                Some(repaired(&stack, kind, winner.evidence))
+            }
+            None => (ballot.share_of(|_| true) > 1.0 - RULED_OUT || fit == Fit::Impossible)
+                .then(|| self.tear(sample, &ip, &lates, &ballot)),
+        }
+    }
+
+    /// How the record's stack pointer fits the sample IP over the chain's own callers.
+    fn fit_in_place(&mut self, sample: &Sample, ip: &Frame, top: &Frame) -> Fit {
+        match sample.evidence.as_deref() {
+            Some(Evidence { sp_difference: Some(0), .. }) => return Fit::Exact,
+            Some(Evidence { sp_difference: Some(_), .. } | Evidence { record_sp: Some(_), .. }) => {
+            }
+            _ => return Fit::Unknown,
+        }
+        let callers = self.digest_of_callers(sample);
+        let [record, late] = [ip, top].map(|leaf| callers.with(leaf, true, &mut self.program));
+        // A stack pointer that is the interrupt's own proves no other depth.
+        match self.fit(sample, late, late) {
+            Fit::Exact => Fit::Exact,
+            _ => self.fit(sample, record, late),
+        }
+    }
+
+    /// Whether the code alone might show that the function was left or entered again.
+    fn may_recurse(&mut self, sample: &Sample, ip: &Frame, top: &Frame) -> bool {
+        let explorer = &mut self.explorers[usize::from(sample.event)][0];
+        explorer.skid().is_short()
+            && ip.place != top.place
+            && self.program.calls_itself(ip.function())
+            && explorer.weight_within(ip.place, top.place, &mut self.program) < PLAINLY_WITHIN
+    }
+}

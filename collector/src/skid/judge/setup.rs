@@ -1,0 +1,111 @@
+//! The passes over the whole recording that come before any verdict.
+
+use super::{CallersKey, Judge};
+use crate::IndexMap;
+use crate::sample::Sample;
+use crate::skid::candidates::Explorer;
+use crate::skid::precision::Skid;
+use crate::skid::stack::{Digest, Frame};
+use crate::skid::survey::{self, Reading};
+
+/// Restoring a caller needs to know only the calls that are made this near the top of a stack.
+const FRAMES_FOR_RESTORING: usize = 3;
+
+impl<'a> Judge<'a> {
+    pub(super) fn read_chains(&mut self) {
+        let recording = self.recording;
+        let mut readings = Vec::new();
+        for (sample, weight) in &recording.samples {
+            let walked = self.restorer.walked_part(sample, recording);
+            let length = || recording.chain(sample.callers).len();
+            let (top, callers) = match (self.interrupted_at(sample), walked) {
+                (Ok(top), _) if !top.kernel || walked.is_none() => (top, (0, length())),
+                (Ok(top), Some((user_top, start))) => {
+                    let samples = weight.samples as f32;
+                    readings.push(Reading {
+                        sample,
+                        samples,
+                        callers: (0, start),
+                        top,
+                        may_skip: false,
+                    });
+                    (user_top, (start, length()))
+                }
+                (_, Some((top, start))) => {
+                    (top, (start, length().min(start + FRAMES_FOR_RESTORING)))
+                }
+                (_, None) => continue,
+            };
+            let is_mixed = sample.evidence.as_ref().is_some_and(|known| known.call_stack.is_some());
+            let may_skip = walked.is_some() || is_mixed;
+            readings.push(Reading {
+                sample,
+                samples: weight.samples as f32,
+                callers,
+                top,
+                may_skip,
+            });
+        }
+        self.layout = survey::read_chains(&readings, recording, &mut self.program);
+    }
+
+    pub(super) fn estimate_skids(&mut self) {
+        for (event, is_precise) in (0..).zip(&self.is_precise) {
+            let usual =
+                is_precise.then(|| Skid::estimate(self.recording, event, &mut self.program));
+            let stragglers = usual.filter(|skid| skid.is_minimal()).map(|_| Skid::STRAGGLER);
+            self.explorers.push(usual.into_iter().chain(stragglers).map(Explorer::new).collect());
+        }
+    }
+
+    pub(super) fn count_stacks(&mut self) {
+        let recording = self.recording;
+        let has_pointer = |sample: &Sample| {
+            sample
+                .evidence
+                .as_ref()
+                .is_some_and(|known| known.record_sp.is_some() || known.sp_difference.is_some())
+        };
+        self.measures = recording.samples.keys().any(has_pointer);
+        let mut totals = vec![0.0; self.is_precise.len()];
+        let mut chains = IndexMap::<CallersKey, (&Sample, f32)>::default();
+        for (index, (sample, weight)) in recording.samples.iter().enumerate() {
+            let Ok(top) = self.interrupted_at(sample) else { continue };
+            let samples = weight.samples as f32;
+            totals[usize::from(sample.event)] += samples;
+            *self.ip_shares.entry((sample.event, sample.ip)).or_default() += samples;
+            chains.entry(self.callers_key(sample)).or_insert((sample, 0.0)).1 += samples;
+
+            let callers = self.digest_of_callers(sample);
+            let (pid, function) =
+                (recording.task(sample.task).pid, self.program.place(top).function);
+            self.stacks.add_top(pid, function, callers, index, samples);
+            let ip = Frame::captured(sample.ip, &mut self.program);
+            if let Some(sp) = sample.evidence.as_ref().and_then(|known| known.record_sp)
+                && ip.function() == function
+            {
+                let stack = callers.with(&ip, true, &mut self.program);
+                self.stacks.add_pointer(sample.task, stack, sp, samples);
+            }
+        }
+        for (sample, samples) in chains.into_values() {
+            let late = self.best_late(sample);
+            self.stacks.add_callers(&late[1..], samples);
+        }
+        self.stacks.finish();
+        for ((event, _), share) in &mut self.ip_shares {
+            *share /= totals[usize::from(*event)].max(1.0);
+        }
+    }
+
+    /// Of the interrupt's chain under its top frame.
+    pub(super) fn digest_of_callers(&mut self, sample: &Sample) -> Digest {
+        let key = self.callers_key(sample);
+        if let Some(known) = self.digests.get(&key) {
+            return *known;
+        }
+        let late = self.best_late(sample);
+        let digest = Digest::default().with_all(&late[1..], self.measures, &mut self.program);
+        *self.digests.entry(key).or_insert(digest)
+    }
+}

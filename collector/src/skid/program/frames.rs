@@ -1,0 +1,116 @@
+//! The state of a function's frame at each of its instructions.
+
+use collector_common::unwind::{Registers, Rule};
+
+use super::{Place, Program};
+use crate::binary::x86::{StackEffect, WORD};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FrameState {
+    /// Bytes from the stack pointer to just above the return address, if they are always the same.
+    pub size: Option<u32>,
+    /// Whether the frame pointer points into this frame, if that is known.
+    pub is_linked: Option<bool>,
+}
+
+impl FrameState {
+    pub(super) fn is_empty(self) -> bool {
+        self.size == Some(WORD)
+    }
+}
+
+/// Follows the stack and frame pointers through instructions, as bytes below the caller's stack.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tracker {
+    stack: Option<u32>,
+    frame: Option<u32>,
+    is_linked: bool,
+}
+
+impl Tracker {
+    pub const ENTRY: Self = Self { stack: Some(WORD), frame: None, is_linked: false };
+
+    pub fn after(self, effect: StackEffect) -> Self {
+        let grown = |from: Option<u32>, bytes: i32| from?.checked_add_signed(bytes);
+        let shrunk = |from: Option<u32>, bytes: i32| grown(from, bytes.checked_neg()?);
+        let unlinked = |stack| Self { stack, frame: None, is_linked: false };
+        match effect {
+            StackEffect::None => self,
+            StackEffect::Grow(bytes) => Self { stack: grown(self.stack, bytes), ..self },
+            StackEffect::SetFrame(bytes) => {
+                Self { frame: shrunk(self.stack, bytes), is_linked: true, ..self }
+            }
+            StackEffect::DropFrame(bytes) => unlinked(grown(self.stack, bytes)),
+            StackEffect::FromFrame(bytes) => Self { stack: shrunk(self.frame, bytes), ..self },
+            StackEffect::Leave => unlinked(shrunk(self.frame, WORD as i32)),
+            StackEffect::Unknown => Self { stack: None, ..self },
+        }
+    }
+
+    /// Whether paths that meet agree on the stack pointer, as they do unless one allocated.
+    pub fn meet(&mut self, other: Self) -> bool {
+        let agree = self.stack.is_none() || other.stack.is_some();
+        if !agree {
+            self.stack = None;
+        }
+        agree
+    }
+
+    pub fn state(self) -> FrameState {
+        FrameState { size: self.stack, is_linked: Some(self.is_linked) }
+    }
+}
+
+impl Program<'_> {
+    /// Whether the frame pointer points into this frame. If not, a walk by it skips the caller.
+    pub fn is_linked(&mut self, place: Place) -> Option<bool> {
+        let by_rule = self.frame_by_rule(place);
+        by_rule.unwrap_or_else(|| self.frame_by_code(place)).is_linked
+    }
+
+    pub fn frame_size(&mut self, place: Place) -> Option<u32> {
+        match self.frame_by_rule(place) {
+            Some(FrameState { size: None, is_linked: Some(true) }) => {
+                self.frame_by_code(place).size
+            }
+            Some(frame) => frame.size,
+            None => None,
+        }
+    }
+
+    /// `None` where there are no unwind rows.
+    pub(super) fn frame_by_rule(&mut self, place: Place) -> Option<FrameState> {
+        const NO_ROWS: FrameState = FrameState { size: Some(0), is_linked: None };
+        if let Some(known) = self.frames.get(&place) {
+            return (*known != NO_ROWS).then_some(*known);
+        }
+        let rule = self.rule_at(place).unwrap_or(Rule::of_kind(Rule::GAP));
+        let unlinked = |size| FrameState { size, is_linked: Some(false) };
+        let frame = match (rule.kind, rule.register) {
+            (Rule::GAP | Rule::FRAME_POINTER, _) => NO_ROWS,
+            (Rule::OFFSET, Registers::SP) => unlinked(rule.offset.try_into().ok()),
+            (Rule::OFFSET | Rule::INDIRECT, Registers::BP) => {
+                FrameState { size: None, is_linked: Some(true) }
+            }
+            (Rule::PLT, _) => {
+                let has_pushed = (place.offset & 15) as i32 >= rule.offset;
+                unlinked(Some(WORD << u32::from(has_pushed)))
+            }
+            _ => FrameState::default(),
+        };
+        self.frames.insert(place, frame);
+        (frame != NO_ROWS).then_some(frame)
+    }
+
+    pub fn is_outermost(&self, place: Place) -> bool {
+        self.rule_at(place).is_some_and(|rule| rule.kind == Rule::OUTERMOST)
+    }
+
+    fn rule_at(&self, place: Place) -> Option<Rule> {
+        self.image(self.function(place.function).image?).rule_at(place.offset)
+    }
+
+    fn frame_by_code(&mut self, place: Place) -> FrameState {
+        self.flow(place.function).and_then(|flow| flow.frame_at(place.offset)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,109 @@
+//! One module's code, with file offsets in place of addresses.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use collector_common::unwind::Rule;
+
+use crate::binary::Binary;
+use crate::binary::x86::{self, Control, Destination, Instruction};
+use crate::module::{Module, ModuleKind};
+
+/// The longest retpoline thunk, with its padding.
+const MAX_THUNK: u64 = 64;
+
+pub struct Image {
+    module: Arc<Module>,
+    /// Only for an x86-64 file: the kernel's offsets are addresses, and its unwinder is its own.
+    pub binary: Option<Arc<Binary>>,
+    is_decodable: bool,
+    stub_tables: Vec<(Range<u64>, u64)>,
+}
+
+impl Image {
+    pub fn new(module: &Arc<Module>, is_x86_64: bool) -> Self {
+        let is_kernel = module.kind == ModuleKind::Kernel;
+        let binary = (is_x86_64 && !is_kernel).then(|| module.binary()).flatten();
+        let binary = binary.filter(|binary| binary.is_x86_64());
+        Self {
+            module: Arc::clone(module),
+            is_decodable: binary.is_some() || (is_x86_64 && is_kernel),
+            stub_tables: binary.as_ref().map(|binary| binary.stub_tables()).unwrap_or_default(),
+            binary,
+        }
+    }
+
+    pub fn function_at(&self, offset: u64) -> Option<Range<u64>> {
+        self.module.function_at(offset).filter(|bounds| bounds.contains(&offset))
+    }
+
+    pub fn stub_at(&self, offset: u64) -> Option<Range<u64>> {
+        let (table, size) = self.stub_tables.iter().find(|(table, _)| table.contains(&offset))?;
+        let start = offset - (offset - table.start) % size;
+        Some(start..start.saturating_add(*size))
+    }
+
+    pub fn name_at(&self, offset: u64) -> Option<String> {
+        self.module.raw_symbol_name(offset)
+    }
+
+    pub fn rule_at(&self, offset: u64) -> Option<Rule> {
+        let binary = self.binary.as_ref()?;
+        Some(binary.rule_at(binary.address_of(offset)?))
+    }
+
+    pub fn code(&self, offsets: Range<u64>) -> Vec<u8> {
+        if !self.is_decodable || offsets.is_empty() {
+            return Vec::new();
+        }
+        let mut code = vec![0; (offsets.end - offsets.start) as usize];
+        let length = self.module.code_at(offsets.start, &mut code);
+        code.truncate(length);
+        code
+    }
+
+    pub fn is_thunk(&self, bounds: &Range<u64>) -> bool {
+        bounds.end - bounds.start <= MAX_THUNK && x86::is_indirect_thunk(&self.code(bounds.clone()))
+    }
+
+    pub fn instruction_at(&self, offset: u64) -> Option<Instruction> {
+        let code = self.code(offset..offset.saturating_add(x86::MAX_INSTRUCTION as u64));
+        x86::decode(&code, offset).next()
+    }
+
+    /// Direct destinations become file offsets, and slots the file's own addresses.
+    pub fn decode(&self, offsets: Range<u64>) -> Vec<Instruction> {
+        let start = offsets.start;
+        let binary = self.binary.as_deref();
+        let bias =
+            binary.and_then(|file| file.address_of(start)).unwrap_or(start).wrapping_sub(start);
+        let locate = |target: u64| match binary {
+            Some(file) if !offsets.contains(&target) => {
+                file.offset_of(target.wrapping_add(bias)).unwrap_or(u64::MAX)
+            }
+            _ => target,
+        };
+        let translate = |destination| match destination {
+            Destination::Direct(target) => Destination::Direct(locate(target)),
+            Destination::Slot(slot) => Destination::Slot(slot.wrapping_add(bias)),
+            Destination::Computed => Destination::Computed,
+        };
+        x86::decode(&self.code(offsets.clone()), start)
+            .map(|instruction| {
+                let control = match instruction.control {
+                    // A retpoline calls into itself, and never comes back.
+                    Control::Call(Destination::Direct(target))
+                        if target > start && offsets.contains(&target) =>
+                    {
+                        Control::Jump(Destination::Direct(target))
+                    }
+                    Control::Call(destination) => Control::Call(translate(destination)),
+                    Control::Jump(destination) => Control::Jump(translate(destination)),
+                    Control::Branch(target) => Control::Branch(locate(target)),
+                    other => other,
+                };
+                Instruction { control, ..instruction }
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,245 @@
+//! The code behind a recording, read one function at a time as questions about it come up.
+
+mod calls;
+mod flow;
+mod frames;
+mod heat;
+mod image;
+mod linker;
+mod scan;
+
+use std::ops::Range;
+use std::rc::Rc;
+
+pub use calls::{Callee, Site, SiteId};
+pub use flow::{Flow, Point};
+
+use self::calls::{Landings, Pointer, PointerId};
+use self::frames::FrameState;
+use self::image::Image;
+use self::linker::Linker;
+use crate::HashMap;
+use crate::binary::x86::Instruction;
+use crate::sample::{Address, Architecture, MappingId, Recording};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FunctionId(u32);
+
+impl FunctionId {
+    pub fn index(self) -> u32 {
+        self.0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ImageId(u32);
+
+/// A byte of code, the same in every process that maps it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Place {
+    pub function: FunctionId,
+    /// In the module's file. For a return address, the last byte of the call.
+    pub offset: u64,
+}
+
+/// A function, a `.cold` part, a PLT stub, or one address of which nothing is known.
+struct Function {
+    image: Option<ImageId>,
+    /// Empty when unknown.
+    bounds: Range<u64>,
+    /// Itself, unless it is a `.cold` part.
+    owner: FunctionId,
+    cold_parts: Vec<FunctionId>,
+    is_stub: bool,
+    is_thunk: bool,
+    is_scanned: bool,
+    has_code: bool,
+    returns: u32,
+    /// Its calls and tail calls, those of its `.cold` parts included.
+    sites: Vec<SiteId>,
+    /// The tail calls among them.
+    jumps: Vec<SiteId>,
+    calls_itself: Option<bool>,
+    /// The direct calls and jumps to it that have been read so far.
+    users: Vec<SiteId>,
+    /// The pointers that are known to lead to it.
+    pointers: Vec<PointerId>,
+    /// Samples by the offset of their instruction.
+    hits: Vec<(u64, f32)>,
+    flow: Option<Rc<Flow>>,
+}
+
+pub struct Program<'a> {
+    recording: &'a Recording,
+    images: Vec<Image>,
+    image_of_module: HashMap<u32, ImageId>,
+    functions: Vec<Function>,
+    /// By the offset of a function's start, and of each branch target.
+    entries: HashMap<(Option<ImageId>, u64), FunctionId>,
+    places: HashMap<(Option<MappingId>, u64), Place>,
+    sites: Vec<Site>,
+    /// By the image and offset of the last byte of the call.
+    calls: HashMap<(ImageId, u64), SiteId>,
+    pointers: Vec<Pointer>,
+    landings: HashMap<Callee, Rc<Landings>>,
+    frames: HashMap<Place, FrameState>,
+    linker: Linker,
+    /// Bytes that may still be decoded.
+    budget: u64,
+}
+
+/// Bounds the work that huge or hostile binaries can cause.
+const MAX_DECODED: u64 = 128 << 20;
+const MAX_FUNCTION: u64 = 1 << 20;
+const SHORT_FUNCTION: u64 = 64;
+
+impl<'a> Program<'a> {
+    pub fn new(recording: &'a Recording) -> Self {
+        Self {
+            recording,
+            images: Vec::new(),
+            image_of_module: HashMap::default(),
+            functions: Vec::new(),
+            entries: HashMap::default(),
+            places: HashMap::default(),
+            sites: Vec::new(),
+            calls: HashMap::default(),
+            pointers: Vec::new(),
+            landings: HashMap::default(),
+            frames: HashMap::default(),
+            linker: Linker::default(),
+            budget: MAX_DECODED,
+        }
+    }
+
+    /// Reads the function's code, since only that tells whose `.cold` part it may be.
+    pub fn place(&mut self, address: Address) -> Place {
+        let key = (address.mapping, address.lookup());
+        let place = match self.places.get(&key) {
+            Some(place) => *place,
+            None => {
+                let image = address.mapping.map(|mapping| self.image_of(mapping));
+                let mapping = address.mapping.map(|mapping| self.recording.mapping(mapping));
+                let offset = mapping.map_or(key.1, |mapping| mapping.file_offset(key.1));
+                let place = Place { function: self.part_at(image, offset), offset };
+                self.scan(place.function);
+                self.places.insert(key, place);
+                place
+            }
+        };
+        Place { function: self.function(place.function).owner, ..place }
+    }
+
+    pub fn recording(&self) -> &'a Recording {
+        self.recording
+    }
+
+    pub fn image_of(&mut self, mapping: MappingId) -> ImageId {
+        let module = &self.recording.mapping(mapping).module;
+        *self.image_of_module.entry(module.id()).or_insert_with(|| {
+            let is_x86_64 = self.recording.architecture == Architecture::X86_64;
+            self.images.push(Image::new(module, is_x86_64));
+            ImageId(self.images.len() as u32 - 1)
+        })
+    }
+
+    pub fn image_holding(&self, function: FunctionId) -> Option<ImageId> {
+        self.function(function).image
+    }
+
+    pub fn has_bounds(&self, function: FunctionId) -> bool {
+        !self.function(function).bounds.is_empty()
+    }
+
+    pub fn start_of(&self, function: FunctionId) -> u64 {
+        self.function(function).bounds.start
+    }
+
+    /// Whether it was seen to run, or is short enough to cost nothing.
+    pub fn is_worth_reading(&self, function: FunctionId) -> bool {
+        let function = self.function(function);
+        !function.hits.is_empty()
+            || (1..=SHORT_FUNCTION).contains(&(function.bounds.end - function.bounds.start))
+    }
+
+    pub fn has_code(&self, function: FunctionId) -> bool {
+        self.function(function).has_code
+    }
+
+    /// Whether a reader would call the two one function. A table of PLT stubs counts as one.
+    pub fn are_one(&self, first: FunctionId, second: FunctionId) -> bool {
+        let (one, other) = (self.function(first), self.function(second));
+        first == second || (one.is_stub && other.is_stub && one.image == other.image)
+    }
+
+    pub fn instruction_at(&mut self, address: Address) -> Option<Instruction> {
+        let mapping = address.mapping?;
+        let image = self.image_of(mapping);
+        let offset = self.recording.mapping(mapping).file_offset(address.value);
+        self.image(image).instruction_at(offset)
+    }
+
+    fn function(&self, id: FunctionId) -> &Function {
+        &self.functions[id.0 as usize]
+    }
+
+    fn function_mut(&mut self, id: FunctionId) -> &mut Function {
+        &mut self.functions[id.0 as usize]
+    }
+
+    fn image(&self, id: ImageId) -> &Image {
+        &self.images[id.0 as usize]
+    }
+
+    /// The function or `.cold` part that holds `offset`, not yet read.
+    fn part_at(&mut self, image: Option<ImageId>, offset: u64) -> FunctionId {
+        if let Some(known) = self.entries.get(&(image, offset)) {
+            return *known;
+        }
+        let source = image.map(|image| &self.images[image.0 as usize]);
+        let stub = source.and_then(|source| source.stub_at(offset));
+        let bounds = stub.clone().or_else(|| source?.function_at(offset)).unwrap_or(offset..offset);
+        *self.entries.entry((image, bounds.start)).or_insert_with(|| {
+            let id = FunctionId(self.functions.len() as u32);
+            self.functions.push(Function {
+                image,
+                is_stub: stub.is_some(),
+                is_thunk: source.is_some_and(|source| source.is_thunk(&bounds)),
+                bounds,
+                owner: id,
+                cold_parts: Vec::new(),
+                is_scanned: false,
+                has_code: false,
+                returns: 0,
+                sites: Vec::new(),
+                jumps: Vec::new(),
+                calls_itself: None,
+                users: Vec::new(),
+                pointers: Vec::new(),
+                hits: Vec::new(),
+                flow: None,
+            });
+            id
+        })
+    }
+
+    /// Like [`Self::part_at`], for an offset that many instructions name.
+    fn target_at(&mut self, image: ImageId, offset: u64) -> FunctionId {
+        let part = self.part_at(Some(image), offset);
+        self.entries.insert((Some(image), offset), part);
+        part
+    }
+
+    /// Empty if the code is not at hand, or is too much.
+    fn decode(&mut self, part: FunctionId) -> Vec<Instruction> {
+        let Function { image, bounds, .. } = self.function(part);
+        let (bounds, size) = (bounds.clone(), bounds.end - bounds.start);
+        match *image {
+            Some(image) if size <= MAX_FUNCTION.min(self.budget) => {
+                self.budget -= size;
+                self.image(image).decode(bounds)
+            }
+            _ => Vec::new(),
+        }
+    }
+}
