@@ -49,7 +49,7 @@ pub(super) struct Headers {
 
 /// An ELF file. Opening reads its headers; everything else is read on demand.
 pub struct Binary {
-    image: Image,
+    pub(super) image: Image,
     pub(super) headers: Headers,
     pub(super) eh_frame: OnceLock<Option<EhFrameIndex>>,
 }

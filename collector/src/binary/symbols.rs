@@ -190,6 +190,15 @@ impl Binary {
         bytes.map_or(elf::EM_NONE, decode)
     }
 
+    /// The address that stands for the first of these file offsets, which are mapped as one.
+    /// A mapping starts at a page, so it may begin with the end of the segment before its own.
+    pub fn address_of_mapped(&self, offsets: Range<u64>) -> Option<u64> {
+        let text =
+            self.section(".text").map(|text| text.file.start).filter(|at| offsets.contains(at));
+        let inside = text.or_else(|| Some(self.loaded_parts(offsets.clone()).last()?.0.start))?;
+        Some(self.address_of(inside)?.wrapping_sub(inside - offsets.start))
+    }
+
     /// A section's bytes as they are in the file; `None` if it has none.
     pub fn section_bytes(&self, name: &str) -> Option<&[u8]> {
         let range = &self.section(name)?.file;

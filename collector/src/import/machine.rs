@@ -193,9 +193,13 @@ impl<'a> Machine<'a> {
     }
 
     fn file(&self, mmap: &Mmap) -> RecordedFile {
-        let by_path = || self.metadata.build_ids.get(mmap.path).cloned();
+        let path = match mmap.path {
+            b"[vdso]" => crate::module::path::vdso_name(mmap.start).as_bytes(),
+            path => path,
+        };
+        let by_path = || self.metadata.build_ids.get(path).cloned();
         let build_id = mmap.build_id.map(<[u8]>::to_vec).or_else(by_path);
-        RecordedFile { path: mmap.path.to_vec(), build_id, inode: mmap.inode, pid: None }
+        RecordedFile { path: path.to_vec(), build_id, inode: mmap.inode, pid: None }
     }
 
     fn changed(&mut self, pid: u32) {

@@ -87,7 +87,9 @@ impl Import {
             hostname: metadata.hostname.clone(),
             reference: survey.kernel_reference.clone(),
         };
-        let modules = Modules::new(RecordedModules::new(search.clone(), kernel)?, &metadata);
+        let architecture = metadata.architecture.as_deref().unwrap_or_default();
+        let recorded = RecordedModules::new(search.clone(), kernel)?.on_architecture(architecture);
+        let modules = Modules::new(recorded, &metadata);
         let recorder = Recorder::new(&metadata);
         let method = match args.chain {
             Chain::Fp => ChainMethod::FramePointers,

@@ -25,7 +25,9 @@ pub enum Missing {
     OtherVdso,
     #[error("not the running kernel; pass --kallsyms FILE or --vmlinux FILE")]
     OtherKernel,
-    #[error("a guest's kernel, whose symbols are not read")]
+    #[error("the kernel's address was not recorded; pass --kallsyms FILE from the same boot")]
+    KernelPosition,
+    #[error("a guest's kernel or a hypervisor, whose symbols are not read")]
     GuestKernel,
     #[error("kernel addresses are hidden; run as root, with `sysctl kernel.kptr_restrict=1`")]
     KernelHidden,

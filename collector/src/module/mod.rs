@@ -1,19 +1,39 @@
 //! The things that get mapped (files, the vDSO, JIT code, the kernel), and how to reach their bytes.
 
+mod contents;
+mod debuginfod;
+mod descriptors;
+mod elf_file;
+mod kallsyms;
+mod kernel;
 mod live;
 mod missing;
+pub mod path;
+mod perf_map;
+mod reach;
+mod recorded;
+mod root;
+mod running_kernel;
+mod search;
 
 use std::fs::File;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
+pub(crate) use contents::{Contents, LARGE_FILE};
+pub(crate) use elf_file::{ElfFile, Names};
+pub(crate) use kernel::Kernel;
+pub use kernel::RecordedKernel;
 pub use live::{LiveModules, MappedFile};
 pub use missing::Missing;
+pub(crate) use perf_map::PerfMap;
+pub use recorded::{RecordedFile, RecordedModules};
+pub(crate) use root::descriptor_path;
+pub use search::SearchPaths;
 
-use crate::binary::{Binary, SymbolKind, SymbolSource, SymbolTable};
+use crate::binary::{Binary, SymbolKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ModuleKind {
@@ -25,6 +45,25 @@ pub enum ModuleKind {
     Kernel,
 }
 
+/// Where a module's names come from.
+pub(crate) enum Source {
+    Elf(ElfFile),
+    Compiled(PerfMap),
+    /// `part` is the name of one kernel module, for a module that is no more than that.
+    Kernel {
+        kernel: Arc<Kernel>,
+        part: Option<String>,
+    },
+    Memory,
+    Absent(Missing),
+}
+
+impl From<Result<ElfFile, Missing>> for Source {
+    fn from(found: Result<ElfFile, Missing>) -> Self {
+        found.map_or_else(Self::Absent, Self::Elf)
+    }
+}
+
 /// One version of one mapped thing. Modules are equal only if they are the same object.
 pub struct Module {
     id: u32,
@@ -32,29 +71,63 @@ pub struct Module {
     pub path: String,
     pub kind: ModuleKind,
     build_id: Option<Vec<u8>>,
-    file: Option<File>,
-    binary: OnceLock<Option<Arc<Binary>>>,
-    symbols: OnceLock<Option<SymbolTable>>,
+    source: LazyLock<Source, Box<dyn FnOnce() -> Source + Send>>,
 }
 
 impl Module {
+    /// A module whose bytes, if it has any, are those of `file`.
     pub fn new(
         path: String,
         kind: ModuleKind,
         build_id: Option<Vec<u8>>,
         file: Option<File>,
     ) -> Arc<Self> {
-        static NEXT_ID: AtomicU32 = AtomicU32::new(1);
-        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Arc::new(Self {
-            id,
-            path,
-            kind,
-            build_id,
-            file,
-            binary: OnceLock::new(),
-            symbols: OnceLock::new(),
-        })
+        let elf =
+            |contents| ElfFile::new(Arc::new(contents), (&path).into(), None, &Arc::default());
+        let source = match (file, kind) {
+            (Some(file), _) => Contents::of_file(file, true).map(elf).into(),
+            (None, ModuleKind::File) => Source::Absent(Missing::NotFound),
+            (None, ModuleKind::Vdso) => Source::Absent(Missing::OtherVdso),
+            (None, ModuleKind::Kernel) => Source::Absent(Missing::GuestKernel),
+            (None, ModuleKind::Anonymous) => Source::Memory,
+        };
+        Self::with(path, kind, build_id, source)
+    }
+
+    fn of_kernel(kernel: &Arc<Kernel>) -> Arc<Self> {
+        let source = Source::Kernel { kernel: Arc::clone(kernel), part: None };
+        Self::with(path::KERNEL.into(), ModuleKind::Kernel, kernel.build_id(), source)
+    }
+
+    fn with(
+        path: String,
+        kind: ModuleKind,
+        build_id: Option<Vec<u8>>,
+        source: Source,
+    ) -> Arc<Self> {
+        Self::lazy(path, kind, build_id, || source)
+    }
+
+    fn lazy(
+        path: String,
+        kind: ModuleKind,
+        build_id: Option<Vec<u8>>,
+        find: impl FnOnce() -> Source + Send + 'static,
+    ) -> Arc<Self> {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed) % u32::MAX + 1;
+        Arc::new(Self { id, path, kind, build_id, source: LazyLock::new(Box::new(find)) })
+    }
+
+    pub(crate) fn source(&self) -> &Source {
+        &self.source
+    }
+
+    fn elf(&self) -> Option<&ElfFile> {
+        match self.source() {
+            Source::Elf(file) if file.contents.was_intact_lately() => Some(file),
+            _ => None,
+        }
     }
 
     /// Unique in this process, and never 0.
@@ -62,70 +135,104 @@ impl Module {
         self.id
     }
 
-    pub fn build_id(&self) -> Option<Vec<u8>> {
-        self.build_id.clone().or_else(|| Some(self.binary()?.build_id()?.to_vec()))
+    /// Equal for copies of one build, at whatever path and in whatever container.
+    pub fn content_id(&self) -> u64 {
+        self.elf().and_then(|file| file.contents.identity()).unwrap_or(self.id.into())
     }
 
-    /// Its code and unwind information, parsed on first use. `None` if missing or damaged.
+    pub fn build_id(&self) -> Option<Vec<u8>> {
+        self.build_id.clone().or_else(|| match self.source() {
+            Source::Elf(file) => Some(file.binary().build_id()?.to_vec()),
+            _ => None,
+        })
+    }
+
+    /// For a kernel module: what [`RecordedModules`] needs in order to name its addresses later.
+    pub fn kernel_identity(&self) -> Option<RecordedKernel> {
+        match self.source() {
+            Source::Kernel { kernel, .. } => Some(kernel.identity()),
+            _ => None,
+        }
+    }
+
+    /// Its code and unwind information. `None` if missing or damaged, and for the kernel.
     pub fn binary(&self) -> Option<Arc<Binary>> {
-        let open = || match self.kind {
-            ModuleKind::Vdso => Binary::own_vdso().ok(),
-            _ => Binary::map(self.file.as_ref()?).ok(),
-        };
-        self.binary.get_or_init(|| open().map(Arc::new)).clone()
+        Some(Arc::clone(self.elf()?.binary()))
     }
 
     /// Why its bytes (for the kernel, its symbols) are absent. Anonymous memory misses nothing.
     pub fn missing(&self) -> Option<Missing> {
-        (self.kind != ModuleKind::Anonymous && self.binary().is_none()).then_some(Missing::NotFound)
-    }
-
-    /// Equal for modules with the same bytes, at whatever path and in whatever container.
-    pub fn content_id(&self) -> u64 {
-        self.id.into() // SKELETON
+        match self.source() {
+            Source::Elf(file) => (!file.contents.is_intact()).then_some(Missing::Overwritten),
+            Source::Kernel { kernel, .. } => kernel.missing(),
+            Source::Absent(missing) => Some(missing.clone()),
+            Source::Compiled(_) | Source::Memory => None,
+        }
     }
 
     /// Copies machine code from `file_offset` on, the kernel's too, and returns how many bytes.
     pub fn code_at(&self, file_offset: u64, buffer: &mut [u8]) -> usize {
-        let Some(binary) = self.binary() else { return 0 };
-        let code =
-            binary.address_of(file_offset).and_then(|at| binary.bytes_at(at)).unwrap_or_default();
-        let length = code.len().min(buffer.len());
-        buffer[..length].copy_from_slice(&code[..length]);
-        length
+        if let Source::Kernel { kernel, .. } = self.source() {
+            return kernel.code_at(file_offset, buffer);
+        }
+        let located =
+            self.elf().and_then(|file| Some((file, file.binary().address_of(file_offset)?)));
+        located.map_or(0, |(file, address)| copy_code(file.binary(), address, buffer))
     }
 
     /// The symbol that holds `file_offset`, as the linker spells it: mangled, `.cold` and all.
     pub fn raw_symbol_name(&self, file_offset: u64) -> Option<String> {
-        let symbol = self.symbols()?.at(self.binary()?.address_of(file_offset)?)?;
-        Some(String::from_utf8_lossy(symbol.name).into_owned())
+        match self.source() {
+            Source::Kernel { kernel, part } => {
+                Some(kernel.symbol_at(file_offset, SymbolKind::Code, part.as_deref())?.name)
+            }
+            Source::Compiled(map) => map.name_at(file_offset).ok(),
+            _ => {
+                let file = self.elf()?;
+                let address = file.binary().address_of(file_offset)?;
+                Some(String::from_utf8_lossy(&file.names().function_at(address)?.name).into_owned())
+            }
+        }
     }
 
     /// The file offset of the function with this raw name. It searches the whole table.
     pub fn offset_of_symbol(&self, name: &str) -> Option<u64> {
-        self.binary()?.offset_of(self.symbols()?.address_of(name)?)
-    }
-
-    fn symbols(&self) -> Option<&SymbolTable> {
-        let read = |source| SymbolTable::read(&self.binary()?, source, SymbolKind::Code);
-        self.symbols
-            .get_or_init(|| read(SymbolSource::Full).or_else(|| read(SymbolSource::Exported)))
-            .as_ref()
+        if let Source::Kernel { kernel, .. } = self.source() {
+            return kernel.address_of(name);
+        }
+        let file = self.elf()?;
+        file.binary().offset_of(file.names().address_of(name)?)
     }
 
     /// The bounds, as file offsets, of the function or `.cold` part that holds `file_offset`: from
     /// `.eh_frame`, symbols, `.gopclntab`, a perf map or the kernel's symbols.
     pub fn function_at(&self, file_offset: u64) -> Option<Range<u64>> {
-        let binary = self.binary()?;
-        let address = binary.address_of(file_offset)?;
-        let bounds = binary
-            .unwind_entry_at(address)
-            .or_else(|| Some(self.symbols()?.at(address)?.addresses))?;
-        Some(
-            file_offset.checked_sub(address - bounds.start)?
-                ..file_offset.checked_add(bounds.end - address)?,
-        )
+        match self.source() {
+            Source::Kernel { kernel, part } => {
+                Some(kernel.symbol_at(file_offset, SymbolKind::Code, part.as_deref())?.addresses)
+            }
+            Source::Compiled(map) => map.function_at(file_offset),
+            _ => {
+                let file = self.elf()?;
+                let address = file.binary().address_of(file_offset)?;
+                let bounds = file.function_at(address)?;
+                let start = file_offset.checked_sub(address.checked_sub(bounds.start)?)?;
+                Some(start..file_offset.checked_add(bounds.end.checked_sub(address)?)?)
+            }
+        }
     }
+}
+
+fn copy_code(binary: &Binary, address: u64, buffer: &mut [u8]) -> usize {
+    let code = binary.bytes_at(address).filter(|_| binary.has_code()).unwrap_or_default();
+    let length = code.len().min(buffer.len());
+    buffer[..length].copy_from_slice(&code[..length]);
+    length
+}
+
+/// What our locks guard are caches, which a panic cannot leave inconsistent.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl PartialEq for Module {
@@ -145,72 +252,5 @@ impl Hash for Module {
 impl std::fmt::Debug for Module {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(formatter, "{:?}#{}", self.path, self.id)
-    }
-}
-
-/// Where to look for the binaries and symbols of a recording or a saved profile.
-#[derive(Clone, Debug, Default, clap::Args)]
-#[command(next_help_heading = "Symbols")]
-pub struct SearchPaths {
-    /// Look for binaries under this directory
-    #[arg(long, value_name = "DIR")]
-    pub symfs: Option<PathBuf>,
-    /// Name kernel frames from this copy of /proc/kallsyms
-    #[arg(long, value_name = "FILE")]
-    pub kallsyms: Option<PathBuf>,
-    /// Take kernel names and code from this image
-    #[arg(long, value_name = "FILE")]
-    pub vmlinux: Option<PathBuf>,
-}
-
-/// What a recording says about a mapped file.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct RecordedFile {
-    pub path: Vec<u8>,
-    pub build_id: Option<Vec<u8>>,
-    /// The device and inode, where the recording has them.
-    pub inode: Option<(u64, u64)>,
-    /// The process that mapped it, for anonymous memory, whose names are in its perf map.
-    pub pid: Option<u32>,
-}
-
-/// What a recording says about its kernel.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct RecordedKernel {
-    pub build_id: Option<Vec<u8>>,
-    pub release: Option<String>,
-    pub hostname: Option<String>,
-    /// A symbol such as `_text` and its address at the time, which undoes KASLR.
-    pub reference: Option<(String, u64)>,
-}
-
-/// Finds the modules of a recording. Never gives bytes that the recording contradicts.
-pub struct RecordedModules {
-    found: crate::HashMap<RecordedFile, Arc<Module>>,
-}
-
-impl RecordedModules {
-    pub fn new(_search: SearchPaths, _kernel: RecordedKernel) -> anyhow::Result<Self> {
-        Ok(Self { found: Default::default() }) // SKELETON
-    }
-
-    pub fn user(&mut self, file: &RecordedFile) -> Arc<Module> {
-        let find = || {
-            let path = String::from_utf8_lossy(&file.path).into_owned();
-            let opened = File::open(&path).ok(); // SKELETON
-            let kind = if path == "[vdso]" { ModuleKind::Vdso } else { ModuleKind::File };
-            Module::new(path, kind, file.build_id.clone(), opened)
-        };
-        Arc::clone(self.found.entry(file.clone()).or_insert_with(find))
-    }
-
-    /// The kernel (`[kernel.kallsyms]`) or a kernel module, mapped with `offset` equal to `start`.
-    pub fn kernel(&mut self, file: &RecordedFile) -> Arc<Module> {
-        Module::new(
-            String::from_utf8_lossy(&file.path).into_owned(),
-            ModuleKind::Kernel,
-            None,
-            None,
-        ) // SKELETON
     }
 }

@@ -1,8 +1,18 @@
 //! Names for addresses, from blazesym and from what it cannot read.
 
+mod batch;
+mod demangle;
+mod dwarf;
+mod dwarf_file;
+mod texts;
+mod variable;
+
 use std::sync::Arc;
 
+pub use demangle::demangle;
+
 use crate::module::Module;
+use crate::process::Mapping;
 
 /// A function and a place in it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -26,33 +36,23 @@ pub struct Symbol {
     pub unknown: Option<Arc<str>>,
 }
 
+/// Holds little between calls, so one can serve for weeks.
 #[derive(Default)]
-pub struct Symbolizer {}
+pub struct Symbolizer {
+    dwarf: dwarf::Dwarf,
+}
 
 impl Symbolizer {
     /// One symbol for each file offset. Return addresses arrive already moved one byte back.
+    /// The module's tables are read for each call and then dropped, so ask for all at once.
     pub fn symbolize(&mut self, module: &Module, file_offsets: &[u64]) -> Vec<Symbol> {
-        let unnamed = |offset: &u64| {
-            let start = module.function_at(*offset).map_or(*offset, |bounds| bounds.start);
-            let outer = Line {
-                function: module
-                    .raw_symbol_name(*offset)
-                    .unwrap_or_else(|| format!("{}+{start:#x}", module.path))
-                    .into(),
-                ..Line::default()
-            };
-            Symbol { outer, ..Symbol::default() }
-        };
-        file_offsets.iter().map(unnamed).collect() // SKELETON
+        let texts = texts::Texts::default();
+        batch::Batch { module, offsets: file_offsets, dwarf: &mut self.dwarf, texts }.name()
     }
 
     /// The variable that holds `address`, and the offset into it. `near` are the recording's
     /// mappings, since `.bss` lies in anonymous memory after its file.
-    pub fn variable(
-        &mut self,
-        _address: u64,
-        _near: &[&crate::process::Mapping],
-    ) -> Option<(Arc<str>, u64)> {
-        None // SKELETON
+    pub fn variable(&mut self, address: u64, near: &[&Mapping]) -> Option<(Arc<str>, u64)> {
+        variable::variable(address, near)
     }
 }
