@@ -30,6 +30,7 @@ pub struct Presenter {
     files: Vec<(Format, OutputFile)>,
     /// No one asked for it, so a failure to write it is only a notice.
     default: Option<OutputFile>,
+    announced: Vec<String>,
 }
 
 impl Args {
@@ -39,11 +40,18 @@ impl Args {
         let files: Vec<_> = self.outputs.iter().map(prepare).collect::<Result<_>>()?;
         let default = default_output.filter(|_| files.is_empty()).map(OutputFile::prepare);
         let default = default.and_then(|file| file.inspect_err(note_unsaved).ok());
-        Ok(Presenter { args: self.clone(), files, default: default.map(OutputFile::keeping_old) })
+        let default = default.map(OutputFile::keeping_old);
+        Ok(Presenter { args: self.clone(), files, default, announced: Vec::new() })
     }
 }
 
 impl Presenter {
+    /// Prints one of the profile's notices now, and not again with the report.
+    pub fn announce(&mut self, notice: &str) {
+        output::notice(notice);
+        self.announced.push(notice.into());
+    }
+
     /// Writes the files, the report on standard output, and `profile.notices` on standard error.
     /// One output that fails does not cost the others.
     pub fn present(&self, profile: &Profile) -> Result<()> {
@@ -60,7 +68,8 @@ impl Presenter {
             limits,
             output::terminal_width(),
         )));
-        profile.notices.iter().for_each(|notice| output::notice(notice));
+        let unannounced = profile.notices.iter().filter(|notice| !self.announced.contains(notice));
+        unannounced.for_each(|notice| output::notice(notice));
         match default {
             Some(Ok(file)) => output::notice(&format!(
                 "saved {}; `collector report -o flame.svg` makes a flame graph of it",

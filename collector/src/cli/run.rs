@@ -36,7 +36,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let presenter = args.presentation.prepare(Some(Path::new("collector.pb.gz")))?;
+    let mut presenter =
+        args.presentation.prepare(Some(Path::new(presentation::DEFAULT_PROFILE)))?;
     let has_command = !args.command.is_empty();
     let account =
         InvokingUser::from_sudo().filter(|_| has_command && !args.as_root).map(Account::of);
@@ -51,7 +52,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             }
         };
     for notice in &capture.notices {
-        eprintln!("collector: {notice}");
+        presenter.announce(notice);
     }
     if let Some(child) = &command {
         capture.follow_command(child.id(), &args.command)?;

@@ -9,6 +9,8 @@ pub mod report;
 pub mod script;
 pub mod stored;
 pub mod svg;
+#[cfg(test)]
+mod tests;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -94,8 +96,8 @@ impl Format {
 pub fn title(profile: &Profile) -> String {
     let origin = &profile.origin;
     match origin.duration.is_zero() {
-        true => origin.target.clone(),
-        false => format!("{}, {}", origin.target, crate::text::duration(origin.duration)),
+        true => origin.target.trim().into(),
+        false => format!("{}, {}", origin.target.trim(), crate::text::duration(origin.duration)),
     }
 }
 

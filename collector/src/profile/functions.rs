@@ -32,8 +32,7 @@ impl Function {
 
     /// The module without its directory.
     pub fn module_name(&self) -> &str {
-        let module = self.module.as_deref().unwrap_or_default();
-        module.rsplit('/').next().unwrap_or(module)
+        super::tables::file_name(self.module.as_deref().unwrap_or_default())
     }
 }
 

@@ -2,31 +2,10 @@
 //!
 //! The tree is never built: sorted paths that share a prefix lie together, so a node is a slice.
 
-use super::{Entry, Function, FunctionId, Functions, NO_PID, Profile, Totals, View};
+use super::{Entry, FunctionId, Functions, Group, Profile, Totals, View};
+use crate::IndexMap;
 use crate::sample::Weight;
 use crate::skid::Verdict;
-use crate::{HashMap, IndexMap};
-
-/// What samples can be grouped by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Group {
-    /// The process ID, with its name
-    #[value(alias = "pid")]
-    Process,
-    /// The thread's name
-    #[value(alias = "comm")]
-    Thread,
-    /// The container, with its pod
-    Container,
-    /// The function that holds the sample
-    #[value(alias = "function")]
-    Symbol,
-    /// The module that holds the sample
-    #[value(alias = "dso")]
-    Module,
-    /// Consistent, repaired, torn or unchecked
-    Verdict,
-}
 
 /// Which samples become paths, and of what.
 #[derive(Clone, Copy, Debug)]
@@ -89,76 +68,6 @@ impl Tally {
         let mut sum = Self::default();
         paths.for_each(|(_, tally)| sum += *tally);
         sum
-    }
-}
-
-impl Group {
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Process => "process",
-            Self::Thread => "thread",
-            Self::Container => "container",
-            Self::Symbol => "symbol",
-            Self::Module => "module",
-            Self::Verdict => "verdict",
-        }
-    }
-}
-
-/// Names the groups that entries fall in.
-pub struct Grouper<'a> {
-    profile: &'a Profile,
-    view: View,
-    /// A process goes by the name of its busiest threads.
-    process_names: HashMap<u32, &'a str>,
-    known: HashMap<(&'static str, usize), Option<FunctionId>>,
-}
-
-impl Profile {
-    pub fn grouper(&self, view: View) -> Grouper<'_> {
-        let mut by_task = IndexMap::<_, Weight>::default();
-        for (entry, weight) in &self.entries {
-            *by_task.entry(entry.task).or_default() += *weight;
-        }
-        by_task.sort_by_cached_key(|_, weight| weight.samples);
-        let tasks = by_task.keys().map(|&id| &self.tables.tasks[id]);
-        let process_names = tasks.map(|task| (task.pid, &*task.comm)).collect();
-        Grouper { profile: self, view, process_names, known: HashMap::default() }
-    }
-}
-
-impl Grouper<'_> {
-    /// `None` where the profile does not say.
-    pub fn label(
-        &mut self,
-        group: Group,
-        entry: &Entry,
-        functions: &mut Functions,
-    ) -> Option<FunctionId> {
-        let leaf = functions.physical(entry.stack(self.view).leaf);
-        let key = match group {
-            Group::Process | Group::Thread | Group::Container => entry.task.index(),
-            Group::Symbol | Group::Module => leaf.index(),
-            Group::Verdict => Verdict::NAMES.iter().position(|it| *it == entry.verdict.name())?,
-        };
-        *self.known.entry((group.name(), key)).or_insert_with(|| {
-            let task = self.profile.task(entry);
-            let name = match group {
-                Group::Process if task.pid == NO_PID => return None,
-                Group::Process => format!("{} ({})", self.process_names[&task.pid], task.pid),
-                Group::Thread => task.comm.to_string(),
-                Group::Container => {
-                    let container = task.container.as_deref()?;
-                    let name = container.name.clone();
-                    let name = name.unwrap_or_else(|| container.id.chars().take(12).collect());
-                    container.pod.as_ref().map_or(name.clone(), |pod| format!("{pod}/{name}"))
-                }
-                Group::Symbol => functions[leaf].name.to_string(),
-                Group::Module => functions[leaf].module_name().to_owned(),
-                Group::Verdict => entry.verdict.name().to_owned(),
-            };
-            (!name.is_empty()).then(|| functions.table.intern(Function::group(&name)))
-        })
     }
 }
 

@@ -68,7 +68,20 @@ impl Frame {
     }
 }
 
+pub(super) fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 impl Mapping {
+    /// A file that is not named as libraries are.
+    pub fn is_program(&self) -> bool {
+        self.kind == ModuleKind::File && !self.file_name().contains(".so")
+    }
+
+    pub fn file_name(&self) -> &str {
+        file_name(&self.path)
+    }
+
     pub fn file_offset(&self, address: u64) -> u64 {
         address.wrapping_sub(self.start).wrapping_add(self.offset)
     }

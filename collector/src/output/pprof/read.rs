@@ -166,8 +166,7 @@ impl Reader {
 fn unnamed(address: u64, mapping: Option<&Mapping>) -> Symbol {
     let function = match mapping.filter(|mapping| !mapping.path.is_empty()) {
         Some(mapping) => {
-            let name = mapping.path.rsplit('/').next().unwrap_or_default();
-            format!("{name}+{:#x}", mapping.file_offset(address))
+            format!("{}+{:#x}", mapping.file_name(), mapping.file_offset(address))
         }
         None => format!("{address:#x}"),
     };

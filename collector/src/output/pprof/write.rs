@@ -13,7 +13,6 @@ use super::message::{self, Label};
 use super::strings::Strings;
 use super::{VERSION, extension};
 use crate::IndexSet;
-use crate::module::ModuleKind;
 use crate::profile::{Access, DataSource, Entry, Frame, Id, NO_PID, Profile, Stack, View};
 use crate::sample::{Task, Weight};
 use crate::skid::Verdict;
@@ -176,8 +175,7 @@ impl<'a> Writer<'a, '_> {
         // pprof takes the first mapping for the main program.
         let mut mappings: Vec<_> = tables.mappings.iter().collect();
         mappings.sort_by_key(|(at, mapping)| {
-            let is_program = mapping.kind == ModuleKind::File && !mapping.path.contains(".so");
-            std::cmp::Reverse((is_program, content[at.index()].0))
+            std::cmp::Reverse((mapping.is_program(), content[at.index()].0))
         });
         let encode = |(at, mapping): (Id<_>, &'a crate::profile::Mapping)| {
             let (_, has_lines, has_inlined) = content[at.index()];

@@ -17,7 +17,7 @@ const STACK_DEPTH: usize = 4;
 const COSTS: [Column; 4] = [
     Column::Number("share"),
     Column::Number("samples"),
-    Column::Number("latency"),
+    Column::Number("of latency"),
     Column::Number("mean"),
 ];
 
@@ -25,7 +25,7 @@ pub(super) fn render(section: &Section, page: &mut Page, functions: &Functions) 
     let views = section.profile.memory(section.index);
     // Page faults, for one, have addresses and nothing more.
     if views.total.latency > 0 || views.levels.keys().any(|level| *level != Level::Unknown) {
-        levels(page, &views);
+        levels(page, &views, section.totals.idle.samples > 0);
         latencies(page, &views);
         stacks(section, page, functions, views.total);
     }
@@ -53,7 +53,7 @@ fn cost_table(page: &mut Page, rest: &[Column], rows: Vec<Vec<Cell>>) {
     page.table(&[&COSTS, rest].concat(), rows);
 }
 
-fn levels(page: &mut Page, views: &MemoryViews) {
+fn levels(page: &mut Page, views: &MemoryViews, has_idle: bool) {
     let levels = views.levels.iter().map(|(level, weight)| (level.names().1, *weight));
     let traits = [
         ("of all: HITM", views.hitm),
@@ -62,7 +62,7 @@ fn levels(page: &mut Page, views: &MemoryViews) {
     ];
     let rows = (levels.chain(traits).filter(|(_, weight)| weight.samples > 0))
         .map(|(name, weight)| row(weight, views.total, [Cell::plain(name)]));
-    page.heading("Memory levels, by share of samples and of latency");
+    page.heading(if has_idle { "Memory levels, idle CPUs included" } else { "Memory levels" });
     cost_table(page, &[Column::Text("level")], rows.collect());
 }
 

@@ -42,8 +42,8 @@ fn samples(Section { event, totals, options, .. }: &Section, page: &mut Page) {
     if totals.idle.samples > 0 {
         let idle = share(totals.amount(totals.idle), totals.amount(weight));
         let place = match options.idle {
-            true => "counted in the shares below",
-            false => "left out of the shares below (--idle counts it)",
+            true => "counted in all shares",
+            false => "left out of the shares of functions (--idle counts it)",
         };
         page.fact("Idle", &format!("{idle}, {place}"), PLAIN);
     }

@@ -8,8 +8,10 @@ use super::{Order, Section};
 use crate::profile::{Branch, Function, FunctionKind, Functions, Paths, Selection};
 
 const STACKS: usize = 12;
-/// Of a longer run of frames that only pass samples on, this many at each end are shown.
-const RUN_ENDS: usize = 5;
+/// A longer tree skips the middle of each stretch of frames that only pass samples on.
+const SHORT_TREE: usize = 60;
+/// How many frames stay at the start and at the end of such a stretch.
+const KEPT: (usize, usize) = (2, 5);
 /// Forks that are nested more deeply than this share their indentation.
 const MAX_GUIDES: usize = 12;
 const MIN_NAME: usize = 16;
@@ -26,6 +28,7 @@ struct Printer<'a> {
     page: &'a mut Page,
     /// The titles of the columns of shares.
     columns: &'a [&'a str],
+    skips: bool,
 }
 
 pub(super) fn render(section: &Section, page: &mut Page, functions: &mut Functions) {
@@ -41,23 +44,29 @@ pub(super) fn render(section: &Section, page: &mut Page, functions: &mut Functio
         return;
     }
     let root = paths.root();
-    let runs = choose(section, functions, root, roots.len());
+    let (runs, cut) = choose(section, functions, root, roots.len());
     if runs[0].frames.len() == 1 && runs[0].forks.is_empty() {
         return;
     }
     page.heading(if leaf_first { "Call tree, callees first" } else { "Call tree, callers first" });
     let flagged = root.total.repaired > 0 || root.total.torn > 0;
     let columns = &["total", "self", "repaired", "torn"][..if flagged { 4 } else { 2 }];
-    Printer { section, functions, page, columns }.print(&runs);
+    let length: usize = runs.iter().map(|run| run.frames.len()).sum();
+    let skips = length > SHORT_TREE && section.limits.percent_limit.is_none();
+    Printer { section, functions, page, columns, skips }.print(&runs);
+    if cut {
+        page.paragraph("and more: see --max-stacks, --max-depth and --percent-limit", DIM);
+    }
 }
 
-/// The heaviest stacks within the limits. The first run starts at the root.
+/// The heaviest stacks within the limits, and whether their number kept any out. The first run
+/// starts at the root.
 fn choose<'a>(
     section: &Section,
     functions: &Functions,
     root: Branch<'a>,
     roots: usize,
-) -> Vec<Run<'a>> {
+) -> (Vec<Run<'a>>, bool) {
     let max_depth =
         section.limits.max_depth.map_or(usize::MAX, |depth| depth.saturating_add(roots));
     let max_stacks = section.limits.max_stacks.unwrap_or(section.rows(STACKS));
@@ -96,7 +105,7 @@ fn choose<'a>(
         runs.push(Run { frames, forks: (starts.len()..).take(nodes[node].1.len()).collect() });
         starts.extend(&nodes[node].1);
     }
-    runs
+    (runs, !waiting.is_empty())
 }
 
 impl Printer<'_> {
@@ -128,8 +137,7 @@ impl Printer<'_> {
 
     /// Recursion becomes one row, and the middle of a long uneventful stretch is skipped.
     fn rows<'b>(&self, frames: &[Branch<'b>]) -> Vec<Row<'b>> {
-        let limits = self.section.limits;
-        if limits.max_depth.is_some() {
+        if self.section.limits.max_depth.is_some() {
             return frames.iter().map(|frame| Row::Frame(*frame, 1)).collect();
         }
         let is_quiet =
@@ -141,11 +149,11 @@ impl Printer<'_> {
         let row = |same: &&[Branch<'b>]| Row::Frame(same[0], same.len());
         let mut rows = Vec::new();
         for stretch in recursions.split_inclusive(|same| !is_quiet(&same[0])) {
-            if stretch.len() <= 3 * RUN_ENDS || limits.percent_limit.is_some() {
+            if !self.skips || stretch.len() <= KEPT.0 + KEPT.1 + 2 {
                 rows.extend(stretch.iter().map(row));
             } else {
-                let (start, rest) = stretch.split_at(RUN_ENDS);
-                let (middle, end) = rest.split_at(rest.len() - RUN_ENDS);
+                let (start, rest) = stretch.split_at(KEPT.0);
+                let (middle, end) = rest.split_at(rest.len() - KEPT.1);
                 rows.extend(start.iter().map(row));
                 rows.push(Row::Skipped(middle.iter().map(|same| same.len()).sum()));
                 rows.extend(end.iter().map(row));
