@@ -17,6 +17,12 @@ pub fn collector_path() -> PathBuf {
 fn build_collector() -> PathBuf {
     let path = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("collector");
     let mut cargo = Command::new(env!("CARGO"));
+    // ring's build script watches these, and would be rebuilt for having our package's.
+    let describes_us =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(describes_us)) {
+        cargo.env_remove(name);
+    }
     cargo.current_dir(env!("CARGO_MANIFEST_DIR")).args(["build", "--package", "collector"]);
     succeed(cargo.args((!cfg!(debug_assertions)).then_some("--release")));
     path

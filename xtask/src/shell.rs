@@ -18,6 +18,12 @@ pub fn target_directory() -> PathBuf {
 
 pub fn cargo() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // ring's build script watches these, and would be rebuilt for having our package's.
+    let describes_us =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(describes_us)) {
+        command.env_remove(name);
+    }
     command.current_dir(workspace());
     command
 }
