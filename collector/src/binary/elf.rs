@@ -35,6 +35,7 @@ pub struct Section {
     pub addresses: Range<u64>,
     /// Empty for a section with no bytes in the file.
     pub file: Range<u64>,
+    is_code: bool,
 }
 
 #[derive(Default)]
@@ -90,6 +91,11 @@ impl Binary {
 
     pub fn section(&self, name: &str) -> Option<&Section> {
         self.headers.sections.iter().find(|section| section.name == name)
+    }
+
+    pub(super) fn code_sections(&self) -> impl Iterator<Item = Range<u64>> {
+        let code = self.headers.sections.iter().filter(|section| section.is_code);
+        code.map(|section| section.addresses.clone()).filter(|addresses| !addresses.is_empty())
     }
 
     pub fn address_of(&self, file_offset: u64) -> Option<u64> {
@@ -163,6 +169,7 @@ fn read_headers<Elf: FileHeader<Endian = Endianness>>(data: &[u8]) -> object::Re
             name: String::from_utf8_lossy(&name[..name.len().min(MAX_SECTION_NAME)]).into_owned(),
             addresses: span(section.sh_addr(endian).into(), section.sh_size(endian).into()),
             file: span(offset, size),
+            is_code: section.sh_flags(endian).into() & u64::from(elf::SHF_EXECINSTR) != 0,
         });
     }
     Ok(headers)

@@ -4,34 +4,77 @@ use std::ops::Range;
 
 use collector_common::unwind::Rule;
 
-use super::{Binary, Row};
+use super::{Binary, Row, x86};
 
 /// Room for the dynamic linker's `_start`, which has no entry and runs on into `_dl_start_user`.
-const ENTRY_CODE: u64 = 96;
+const ENTRY_CODE: u64 = 80;
+const LONGEST_FILLER: u64 = 64;
+/// Code is read a page at a time, from a little before it, so that an address gets the same rule
+/// whatever range it is asked for in.
+const PAGE: u64 = 4096;
+const RUN_UP: u64 = 128;
 
-impl Binary {
-    /// The rule for code of which nothing more is known.
-    pub(super) fn default_rule(&self) -> Rule {
-        let keeps_frame_pointers = self.section(".gopclntab").is_some()
-            || self.section(".note.go.buildid").is_some()
-            || self.unwind_entries().is_none_or(|entries| entries.count() == 0);
-        Rule::of_kind(if keeps_frame_pointers { Rule::FRAME_POINTER } else { Rule::GAP })
+/// How one file's gaps are filled.
+pub(super) struct Gaps<'a> {
+    binary: &'a Binary,
+    is_go: bool,
+    default: Rule,
+}
+
+impl<'a> Gaps<'a> {
+    pub fn of(binary: &'a Binary) -> Self {
+        let is_go = [".gopclntab", ".data.rel.ro.gopclntab", ".note.go.buildid"]
+            .iter()
+            .any(|name| binary.section(name).is_some());
+        Self {
+            binary,
+            is_go,
+            default: Rule::of_kind(if is_go { Rule::FRAME_POINTER } else { Rule::GAP }),
+        }
     }
 
-    pub(super) fn fill_gap(&self, gap: Range<u64>, default: Rule, rows: &mut Vec<Row>) {
-        rows.push(Row { start: gap.start, rule: default });
-        let entry = self.headers.entry..self.headers.entry.saturating_add(ENTRY_CODE);
-        if entry.start < gap.end
-            && gap.start < entry.end
-            && self.unwind_entry_at(entry.start).is_none()
-        {
-            rows.push(Row {
-                start: entry.start.max(gap.start),
-                rule: Rule::of_kind(Rule::OUTERMOST),
-            });
-            if entry.end < gap.end {
-                rows.push(Row { start: entry.end, rule: default });
+    /// `origin` is where the gap begins, which may be before `wanted`.
+    pub fn fill(&self, origin: u64, wanted: Range<u64>, rows: &mut Vec<Row>) {
+        let length = wanted.end - wanted.start;
+        let short_code =
+            self.binary.bytes_at(wanted.start).and_then(|bytes| bytes.get(..length as usize));
+        if !rows.is_empty() && length < LONGEST_FILLER && short_code.is_some_and(x86::is_filler) {
+            return;
+        }
+        // Go's frame pointers also lead across its switches of stacks.
+        if self.is_go {
+            return rows.push(Row { start: wanted.start, rule: self.default });
+        }
+        let entry = self.binary.headers.entry;
+        let mut outermost =
+            entry.max(wanted.start)..entry.saturating_add(ENTRY_CODE).min(wanted.end);
+        if outermost.is_empty() || entry < origin {
+            outermost = wanted.end..wanted.end;
+        }
+        self.read_code(origin, wanted.start..outermost.start, rows);
+        if !outermost.is_empty() {
+            rows.push(Row { start: outermost.start, rule: Rule::of_kind(Rule::OUTERMOST) });
+        }
+        self.read_code(origin, outermost.end..wanted.end, rows);
+    }
+
+    fn read_code(&self, origin: u64, wanted: Range<u64>, rows: &mut Vec<Row>) {
+        let mut start = wanted.start;
+        while start < wanted.end {
+            rows.push(Row { start, rule: self.default });
+            let code = self.binary.code_sections().filter(|section| section.end > start);
+            let Some(section) = code.min_by_key(|section| section.start) else { return };
+            if section.start > start {
+                start = section.start;
+                continue;
             }
+            let page = start & !(PAGE - 1);
+            let end = page.saturating_add(PAGE).min(section.end).min(wanted.end);
+            if let Some(bytes) = self.binary.bytes_at(section.start) {
+                let from = page.saturating_sub(RUN_UP).max(origin).max(section.start);
+                x86::rows_from_code(bytes, section.start, from, start..end, self.default, rows);
+            }
+            start = end;
         }
     }
 }

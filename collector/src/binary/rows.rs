@@ -6,6 +6,7 @@ use collector_common::unwind::Rule;
 use gimli::UnwindContext;
 
 use super::eh_frame::{Entries, Entry};
+use super::gaps::Gaps;
 use super::{Binary, cfi};
 
 /// A rule that holds from `start` up to the next row.
@@ -32,7 +33,7 @@ impl Binary {
         }
         let mut rows = Vec::new();
         let mut covered = addresses.start;
-        let default = self.default_rule();
+        let (gaps, mut gap_origin) = (Gaps::of(self), 0);
         if let Some(entries) = self.unwind_entries() {
             let mut context = Box::new(UnwindContext::new());
             let mut budget = MAX_CFI_BYTES;
@@ -49,17 +50,18 @@ impl Binary {
                 let part =
                     entry.initial_address().max(covered)..entry.end_address().min(addresses.end);
                 if part.is_empty() {
+                    gap_origin = gap_origin.max(entry.end_address().min(covered));
                     continue;
                 }
                 if covered < part.start {
-                    self.fill_gap(covered..part.start, default, &mut rows);
+                    gaps.fill(gap_origin, covered..part.start, &mut rows);
                 }
-                covered = part.end;
+                (covered, gap_origin) = (part.end, part.end);
                 compile_entry(&entries, &entry, part, &mut context, &mut rows);
             }
         }
         if covered < addresses.end {
-            self.fill_gap(covered..addresses.end, default, &mut rows);
+            gaps.fill(gap_origin, covered..addresses.end, &mut rows);
         }
         tidy(rows)
     }

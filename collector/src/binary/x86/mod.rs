@@ -2,10 +2,12 @@
 
 mod linkage;
 mod listing;
+mod return_path;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 pub use linkage::{Export, Slot};
 pub use listing::{Disassembled, disassemble};
+pub(super) use return_path::{is_filler, rows_from_code};
 
 pub const MAX_INSTRUCTION: usize = 15;
 /// What a call pushes.
