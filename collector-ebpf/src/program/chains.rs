@@ -17,6 +17,7 @@ const USER_STACK: u64 = BPF_F_USER_STACK as u64;
 const FIRST_MARKER: u64 = -4095_i64 as u64;
 /// Nothing was left after the skip.
 const EMPTY: i64 = -14;
+const LOG_EVERY: u64 = 1024;
 const MAX_BRANCHES: usize = 32;
 
 #[inline(always)]
@@ -66,11 +67,16 @@ fn store_chain(sampler: &mut Sampler, half: u64) -> StackId {
         EMPTY => StackId::NONE,
         bucket @ 0.. => StackId::in_stack_map(bucket as u32),
         errno => {
-            debug!(
-                &PerfEventContext::new(sampler.context),
-                "a stack goes to the second store: error {}", errno
-            );
+            let earlier = sampler.totals().stack_collisions;
             sampler.totals().stack_collisions += 1;
+            if earlier.is_multiple_of(LOG_EVERY) {
+                debug!(
+                    &PerfEventContext::new(sampler.context),
+                    "a stack goes to the second store (error {}), as {} on this CPU did before",
+                    errno,
+                    earlier
+                );
+            }
             let frames = kernel::stack(sampler.context, &mut sampler.scratch.chain, half | skip);
             store::store_chain(sampler, frames)
         }

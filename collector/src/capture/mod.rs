@@ -6,6 +6,7 @@ mod btf;
 mod counters;
 mod follower;
 mod halves;
+mod priority;
 mod program;
 mod resolve;
 mod setup;
@@ -32,6 +33,7 @@ use self::accounts::Ledger;
 use self::counters::Counters;
 use self::follower::Follower;
 use self::halves::Halves;
+use self::priority::RaisedPriority;
 use self::program::Program;
 use self::resolve::Resolver;
 use self::sizes::Sizes;
@@ -79,6 +81,7 @@ pub struct Capture {
     next_look: Instant,
     last_keys: u64,
     returned_cpus: u64,
+    priority: Option<RaisedPriority>,
 }
 
 /// The clock of the BPF program and of the kernel's events.
@@ -103,6 +106,7 @@ impl Capture {
 
     /// Serves the BPF program until `deadline`, or until `wake` is readable.
     pub fn work(&mut self, deadline: Instant, wake: BorrowedFd<'_>) -> Result<Pause> {
+        self.priority.get_or_insert_with(RaisedPriority::of_this_thread);
         loop {
             self.serve();
             let time = Instant::now();

@@ -119,6 +119,7 @@ impl Capture {
             next_look: started + LOOK_INTERVAL,
             last_keys: 0,
             returned_cpus: 0,
+            priority: None,
         })
     }
 }

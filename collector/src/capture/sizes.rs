@@ -14,8 +14,8 @@ const AVERAGE_STACK_WORDS: u64 = 56;
 /// What an event with a fixed period is assumed to give, in distinct samples a second.
 const UNKNOWN_RATE: u64 = 8000;
 /// The ring holds this long a run of stack copies of an ordinary size.
-const COPY_HEADROOM: Duration = Duration::from_millis(25);
-const AVERAGE_COPY_BYTES: u64 = 8192;
+const COPY_HEADROOM: Duration = Duration::from_millis(50);
+const AVERAGE_COPY_BYTES: u64 = 16_384;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sizes {
@@ -46,7 +46,7 @@ impl Sizes {
         let all = u64::from(cpus);
         let keys = during(HEADROOM).clamp(64, 16_384);
         let ring = (during(COPY_HEADROOM) * all * AVERAGE_COPY_BYTES)
-            .clamp(1 << 20, (all << 20).clamp(2 << 20, 64 << 20));
+            .clamp(1 << 20, (all << 20).clamp(4 << 20, 64 << 20));
         Self {
             cpus,
             rate,
