@@ -103,3 +103,9 @@ impl Frame {
         self.address() >> 63 == 1
     }
 }
+
+impl Event {
+    pub fn counter(&self, name: &str) -> u64 {
+        self.other["counters"][name].as_u64().unwrap()
+    }
+}

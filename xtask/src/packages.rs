@@ -12,6 +12,12 @@ use crate::shell;
 /// A program, or an absolute path, and the Debian package that has it.
 const DEBIAN: &[(&str, &str)] = &[
     ("cc", "gcc"),
+    ("/usr/bin/python3", "python3"),
+    ("g++", "g++"),
+    ("ld.lld", "lld"),
+    ("mold", "mold"),
+    ("script", "bsdutils"),
+    ("sqlite3", "sqlite3"),
     ("gcc-12", "gcc-12"),
     ("make", "make"),
     ("perf", "linux-perf"),
