@@ -134,7 +134,9 @@ impl<'a> Resolver<'a> {
         let mut address =
             Address { value, mapping: None, kernel: value >= KERNEL_START, is_return };
         if address.kernel {
-            address.mapping = Some(self.kernel);
+            let program = self.tracker.kernel_programs.find(address.lookup(), moment.time);
+            address.mapping =
+                Some(program.map_or(self.kernel, |program| self.recording.intern_mapping(program)));
         } else if let Some(mapping) =
             moment.space.and_then(|space| space.find(address.lookup(), moment.time))
         {

@@ -125,6 +125,7 @@ fn parse(record: &[u64]) -> Option<(u64, Notice)> {
                 inode,
                 executable: misc & sys::PERF_RECORD_MISC_MMAP_DATA == 0,
                 path: text(path).to_vec(),
+                age: None,
             };
             task(time, TaskEvent::Map(MapsLine { file, offset }))
         }

@@ -111,6 +111,14 @@ impl<'a> Machine<'a> {
             (Kind::MMAP | Kind::MMAP2, Mode::GuestKernel | Mode::GuestUser) => {}
             (Kind::MMAP | Kind::MMAP2, Mode::Kernel) => self.map_kernel(&record.mmap()?),
             (Kind::MMAP | Kind::MMAP2, _) => self.map(&record.mmap()?),
+            (Kind::KSYMBOL, _) => {
+                if let (start, length, name, true) = record.kernel_symbol()? {
+                    let name = String::from_utf8_lossy(name);
+                    self.kernel_modules
+                        .map(Mapping::of_kernel_program(start, length, &name), self.now);
+                    self.epochs = HashMap::default();
+                }
+            }
             (Kind::COMM, _) => self.rename(&record.comm()?),
             (Kind::FORK, _) => self.fork(&record.fork()?),
             (Kind::EXIT, _) => self.threads.exit(record.fork()?.tid, self.now),

@@ -43,6 +43,17 @@ fn fingerprint(bytes: &[u8]) -> u64 {
     hasher.finish()
 }
 
+/// Both times must say so: one can be set at will, and the other changes on a rename.
+pub(super) fn was_written_within(metadata: &Metadata, period: Option<Duration>) -> bool {
+    let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
+    let times = [metadata.modified().ok(), SystemTime::UNIX_EPOCH.checked_add(changed)];
+    times.iter().all(|time| {
+        time.and_then(|time| time.elapsed().ok())
+            .zip(period)
+            .is_some_and(|(age, period)| age < period)
+    })
+}
+
 /// overlayfs may put the number of a layer in the high bits.
 pub(super) fn same_inode(metadata: &Metadata, inode: u64) -> bool {
     metadata.ino() << 16 == inode << 16

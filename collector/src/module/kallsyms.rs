@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Missing;
+use super::{Missing, path};
 use crate::IndexSet;
 use crate::binary::{Binding, SymbolKind, alias_rank};
 
@@ -119,7 +119,7 @@ impl Kallsyms {
         let owner =
             best.owner.checked_sub(1).map(|index| Arc::clone(&self.owners[usize::from(index)]));
         let has_successor = after.first().is_some_and(|next| next.owner == best.owner);
-        let reach = if has_successor && owner.as_deref() != Some("[bpf]") {
+        let reach = if has_successor && owner.as_deref() != Some(path::BPF) {
             MAX_SIZE
         } else {
             MAX_LAST_SIZE

@@ -1,6 +1,5 @@
 //! The names and code of one boot of one kernel. Its "file offsets" are its addresses.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -14,9 +13,6 @@ use super::running_kernel::{self, Kcore};
 use super::search::{Place, Search, hex, same_build};
 use super::{Missing, SearchPaths, copy_code, lock};
 use crate::binary::SymbolKind;
-
-/// Beyond this many, the names of programs that were unloaded are forgotten.
-const MAX_PROGRAMS: usize = 1 << 15;
 
 /// What a recording says about its kernel.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -53,20 +49,12 @@ struct Table {
     module_layout: Option<String>,
 }
 
-struct Program {
-    end: u64,
-    name: String,
-    is_loaded: bool,
-}
-
 pub struct Kernel {
     identity: RecordedKernel,
     is_live: bool,
     proc_root: PathBuf,
     search: Arc<Search>,
     table: Mutex<Option<Result<Table, Missing>>>,
-    /// Code that the kernel announced as it came: BPF programs and trampolines.
-    programs: Mutex<BTreeMap<u64, Program>>,
     image: OnceLock<Option<ElfFile>>,
     image_was_given: bool,
     image_slide: OnceLock<Option<u64>>,
@@ -81,7 +69,7 @@ impl Kernel {
             proc_root,
             search: Arc::clone(search),
             table: Mutex::default(),
-            programs: Mutex::default(),
+
             image: OnceLock::new(),
             image_was_given: false,
             image_slide: OnceLock::new(),
@@ -217,9 +205,9 @@ impl Kernel {
             let names = image.names();
             let by_table =
                 || Some(self.address_in_table("_stext")?.wrapping_sub(names.address_of("_stext")?));
-            self.slide(|name| names.address_of(name))
-                .or_else(by_table)
-                .or(self.image_was_given.then_some(0))
+            // With nothing to go by, only a kernel built without KASLR is surely where it was linked.
+            let unmoved = || names.address_of("kaslr_get_random_long").is_none().then_some(0);
+            self.slide(|name| names.address_of(name)).or_else(by_table).or_else(unmoved)
         });
         Some((image, (*slide)?))
     }
@@ -243,19 +231,7 @@ impl Kernel {
         kind: SymbolKind,
         part: Option<&str>,
     ) -> Option<KernelSymbol> {
-        let mut floor = 0;
-        if let Some((start, program)) = lock(&self.programs).range(..=address).next_back() {
-            if address < program.end {
-                let owner = if program.name.starts_with("bpf_") { "[bpf]" } else { "[kernel]" };
-                let (name, owner) = (program.name.clone(), Some(owner.into()));
-                return Some(KernelSymbol { name, addresses: *start..program.end, owner });
-            }
-            floor = *start;
-        }
-        let in_table = || {
-            self.table_symbol_at(address, kind, part)
-                .filter(|symbol| symbol.addresses.start >= floor)
-        };
+        let in_table = || self.table_symbol_at(address, kind, part);
         let in_image = || self.image_symbol_at(address, kind);
         if self.image_was_given {
             in_image().or_else(in_table)
@@ -309,7 +285,7 @@ impl Kernel {
 
     pub(super) fn missing(&self) -> Option<Missing> {
         if self.image_was_given {
-            return None;
+            return self.image().is_none().then_some(Missing::KernelPosition);
         }
         self.with_table(|_| ()).err().filter(|_| self.image().is_none())
     }
@@ -318,36 +294,8 @@ impl Kernel {
         self.identity.build_id.clone()
     }
 
-    pub(super) fn identity(&self) -> RecordedKernel {
+    pub(super) fn reference(&self) -> Option<(String, u64)> {
         let found = || Some(("_stext".to_owned(), self.address_in_table("_stext")?));
-        RecordedKernel {
-            reference: self.identity.reference.clone().or_else(found),
-            ..self.identity.clone()
-        }
-    }
-
-    /// A program keeps its name after it is unloaded, until other code takes its place.
-    pub(super) fn program_changed(&self, address: u64, added: Option<(u32, &str)>) {
-        let mut programs = lock(&self.programs);
-        if programs.len() >= MAX_PROGRAMS {
-            programs.retain(|_, program| program.is_loaded);
-            // Events were lost, if so many are still loaded.
-            while programs.len() > MAX_PROGRAMS / 2 {
-                programs.pop_first();
-            }
-        }
-        let Some((length, name)) = added else {
-            // One that we never saw still marks where the code before it ends.
-            let unknown = || Program { end: address, name: String::new(), is_loaded: false };
-            programs.entry(address).or_insert_with(unknown).is_loaded = false;
-            return;
-        };
-        let end = address.saturating_add(length.into());
-        while let Some((&start, old)) = programs.range(..end).next_back()
-            && (old.end > address || start >= address)
-        {
-            programs.remove(&start);
-        }
-        programs.insert(address, Program { end, name: name.into(), is_loaded: true });
+        self.identity.reference.clone().or_else(found)
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::contents::Contents;
+use super::contents::{Contents, was_written_within};
 use super::elf_file::ElfFile;
 use super::kernel::Kernel;
 use super::reach::Reach;
@@ -33,6 +33,8 @@ pub struct MappedFile {
     pub executable: bool,
     /// Empty or `//anon` for anonymous memory; it may end in ` (deleted)`.
     pub path: Vec<u8>,
+    /// How long ago it was mapped, if we know.
+    pub age: Option<Duration>,
 }
 
 struct Held {
@@ -50,8 +52,7 @@ pub struct LiveModules {
     compiled: HashMap<u32, Arc<Module>>,
     /// `[heap]`, `[vdso]` and the like, which all processes share.
     regions: HashMap<&'static str, Arc<Module>>,
-    kernel: Arc<Kernel>,
-    kernel_module: Arc<Module>,
+    kernel: Arc<Module>,
 }
 
 impl LiveModules {
@@ -73,8 +74,7 @@ impl LiveModules {
             files: HashMap::default(),
             compiled: HashMap::default(),
             regions: HashMap::default(),
-            kernel_module: Module::of_kernel(&kernel),
-            kernel,
+            kernel: Module::of_kernel(&kernel),
         }
     }
 
@@ -129,6 +129,12 @@ impl LiveModules {
             return Err(Missing::Unreadable("too many files are mapped".into()));
         }
         let (file, root) = self.reach.open(mapped, path)?;
+        // The process may have ended, and its file been built anew, before we heard of it.
+        if file.metadata().is_ok_and(|metadata| was_written_within(&metadata, mapped.age))
+            && !path::is_memfd(&mapped.path)
+        {
+            return Err(Missing::Overwritten);
+        }
         let contents = Contents::of_file(file, root.is_ours)?.copied_if_fresh();
         Ok(ElfFile::new(Arc::new(contents), path.into(), Some(root), &self.search))
     }
@@ -159,14 +165,9 @@ impl LiveModules {
         Arc::clone(self.compiled.entry(mapped.pid).or_insert_with(create))
     }
 
-    /// One module for all kernel addresses: the kernel, its modules and BPF programs.
+    /// One module for the kernel, its modules, and the BPF programs that were loaded before us.
     pub fn kernel(&mut self) -> Arc<Module> {
-        Arc::clone(&self.kernel_module)
-    }
-
-    /// Kernel code came or went at `address`. BPF programs come with their length and name.
-    pub fn kernel_symbol_changed(&mut self, address: u64, added: Option<(u32, &str)>) {
-        self.kernel.program_changed(address, added);
+        Arc::clone(&self.kernel)
     }
 
     /// The process has exec'd or exited.

@@ -15,6 +15,8 @@ mod recorded;
 mod root;
 mod running_kernel;
 mod search;
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::hash::{Hash, Hasher};
@@ -54,6 +56,11 @@ pub(crate) enum Source {
         kernel: Arc<Kernel>,
         part: Option<String>,
     },
+    /// One function that the kernel announced: a BPF program or a trampoline.
+    Program {
+        name: String,
+        addresses: Range<u64>,
+    },
     Memory,
     Absent(Missing),
 }
@@ -92,6 +99,18 @@ impl Module {
             (None, ModuleKind::Anonymous) => Source::Memory,
         };
         Self::with(path, kind, build_id, source)
+    }
+
+    /// Kernel code that was loaded at run time. The kernel soon gives its addresses to other code,
+    /// so each is a module of its own.
+    pub fn of_kernel_program(name: &str, addresses: Range<u64>) -> Arc<Self> {
+        let path = if name.starts_with("bpf_") { path::BPF } else { path::KERNEL };
+        Self::with(
+            path.into(),
+            ModuleKind::Kernel,
+            None,
+            Source::Program { name: name.into(), addresses },
+        )
     }
 
     fn of_kernel(kernel: &Arc<Kernel>) -> Arc<Self> {
@@ -147,10 +166,10 @@ impl Module {
         })
     }
 
-    /// For a kernel module: what [`RecordedModules`] needs in order to name its addresses later.
-    pub fn kernel_identity(&self) -> Option<RecordedKernel> {
+    /// For the kernel: the [`RecordedKernel::reference`] with which to name its addresses later.
+    pub fn kernel_reference(&self) -> Option<(String, u64)> {
         match self.source() {
-            Source::Kernel { kernel, .. } => Some(kernel.identity()),
+            Source::Kernel { kernel, .. } => kernel.reference(),
             _ => None,
         }
     }
@@ -166,7 +185,7 @@ impl Module {
             Source::Elf(file) => (!file.contents.is_intact()).then_some(Missing::Overwritten),
             Source::Kernel { kernel, .. } => kernel.missing(),
             Source::Absent(missing) => Some(missing.clone()),
-            Source::Compiled(_) | Source::Memory => None,
+            Source::Compiled(_) | Source::Program { .. } | Source::Memory => None,
         }
     }
 
@@ -187,6 +206,7 @@ impl Module {
                 Some(kernel.symbol_at(file_offset, SymbolKind::Code, part.as_deref())?.name)
             }
             Source::Compiled(map) => map.name_at(file_offset).ok(),
+            Source::Program { name, .. } => Some(name.clone()),
             _ => {
                 let file = self.elf()?;
                 let address = file.binary().address_of(file_offset)?;
@@ -212,6 +232,9 @@ impl Module {
                 Some(kernel.symbol_at(file_offset, SymbolKind::Code, part.as_deref())?.addresses)
             }
             Source::Compiled(map) => map.function_at(file_offset),
+            Source::Program { addresses, .. } => {
+                Some(addresses.clone()).filter(|all| all.contains(&file_offset))
+            }
             _ => {
                 let file = self.elf()?;
                 let address = file.binary().address_of(file_offset)?;

@@ -1,6 +1,7 @@
 //! What the kernel and perf mean by the paths that they give to mappings.
 
 pub const KERNEL: &str = "[kernel]";
+pub const BPF: &str = "[bpf]";
 pub const ANONYMOUS: &str = "[anon]";
 pub const VDSO: &str = "[vdso]";
 pub const VDSO_32: &str = "[vdso32]";

@@ -123,11 +123,6 @@ impl RecordedModules {
         let source = Source::Kernel { kernel: Arc::clone(&self.kernel), part: Some(name.clone()) };
         Module::with(name, ModuleKind::Kernel, file.build_id.clone(), source)
     }
-
-    /// The recording says that kernel code came or went at `address`.
-    pub fn kernel_symbol_changed(&mut self, address: u64, added: Option<(u32, &str)>) {
-        self.kernel.program_changed(address, added);
-    }
 }
 
 impl Finder {

@@ -1,10 +1,10 @@
 //! Finds binaries and their debug files by build id, by path and by debug link.
 
+use std::env;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::{env, fs};
 
 use anyhow::Context;
 
@@ -13,7 +13,7 @@ use super::contents::Contents;
 use super::debuginfod::{Artifact, Debuginfod};
 use super::root::{Root, open_regular};
 use crate::binary::Binary;
-use crate::user::InvokingUser;
+use crate::user::{Account, InvokingUser};
 
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 /// A debug file with no build id is read whole, for its checksum.
@@ -57,16 +57,7 @@ fn under(directory: impl AsRef<Path>, path: &Path) -> PathBuf {
 }
 
 fn sudo_home() -> Option<PathBuf> {
-    let uid = InvokingUser::from_sudo()?.uid.to_string();
-    let accounts = fs::read_to_string("/etc/passwd").unwrap_or_default();
-    let listed = accounts.lines().find_map(|line| match line.split(':').collect::<Vec<_>>()[..] {
-        [_, _, id, _, _, home, ..] if id == uid => Some(home.into()),
-        _ => None,
-    });
-    env::var_os("SUDO_HOME")
-        .map(PathBuf::from)
-        .or(listed)
-        .or_else(|| Some(Path::new("/home").join(env::var_os("SUDO_USER")?)))
+    Some(Account::of(InvokingUser::from_sudo()?).login?.home.into())
 }
 
 /// A path, and the root that it may not leave.

@@ -14,6 +14,17 @@ pub struct Mapping {
 }
 
 impl Mapping {
+    pub fn of_kernel_program(start: u64, length: u32, name: &str) -> Self {
+        let end = start.saturating_add(length.into());
+        Self {
+            start,
+            end,
+            offset: start,
+            executable: true,
+            module: Module::of_kernel_program(name, start..end),
+        }
+    }
+
     pub fn contains(&self, address: u64) -> bool {
         (self.start..self.end).contains(&address)
     }

@@ -143,6 +143,7 @@ fn parse_maps_line(line: &[u8], pid: u32, tid: u32) -> Option<MapsLine> {
             inode,
             executable,
             path,
+            age: None,
         },
         offset,
     })

@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::sync::Arc;
+use std::time::Duration;
 
 use collector_common::counts::ProcessKey;
 
@@ -58,6 +59,8 @@ struct Followed {
 pub struct Tracker {
     pub procfs: Procfs,
     pub modules: LiveModules,
+    /// The BPF programs and trampolines that were loaded while we watched.
+    pub kernel_programs: AddressSpace,
     /// Processes whose mappings we were not allowed to read.
     pub unreadable: u64,
     processes: Processes,
@@ -73,6 +76,7 @@ impl Tracker {
         Self {
             modules: LiveModules::new(procfs.root().to_owned()),
             procfs,
+            kernel_programs: AddressSpace::default(),
             unreadable: 0,
             processes: Processes::default(),
             followed: HashMap::default(),
@@ -97,7 +101,10 @@ impl Tracker {
 
     pub fn apply(&mut self, event: TaskEvent, time: u64, now: u64) -> Option<Change> {
         match event {
-            TaskEvent::Map(line) if self.follows(line.file.pid) => self.map(&line, time),
+            TaskEvent::Map(mut line) if self.follows(line.file.pid) => {
+                line.file.age = Some(Duration::from_nanos(now.saturating_sub(time)));
+                self.map(&line, time)
+            }
             TaskEvent::Fork { parent, child } => self.fork(parent, child, time, now),
             TaskEvent::Exec { pid } if self.follow_all || self.follows(pid) => {
                 let before = self.begin_image(pid);
@@ -113,8 +120,8 @@ impl Tracker {
                 None
             }
             TaskEvent::KernelSymbol { address, added } => {
-                let added = added.as_ref().map(|(length, name)| (*length, name.as_str()));
-                self.modules.kernel_symbol_changed(address, added);
+                let (length, name) = added?;
+                self.kernel_programs.map(Mapping::of_kernel_program(address, length, &name), time);
                 None
             }
             TaskEvent::Map(_) | TaskEvent::Exec { .. } => None,
@@ -220,6 +227,7 @@ impl Tracker {
             self.processes.forget_before(pid, drained_until);
             true
         });
+        self.kernel_programs.forget_before(drained_until);
         self.modules.trim();
         removed
     }

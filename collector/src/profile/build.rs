@@ -225,6 +225,7 @@ impl Placer {
                 path: Arc::clone(&self.path),
                 build_id: self.build_id.clone(),
                 kind: mapping.module.kind,
+                reference: mapping.module.kernel_reference().map(|(name, at)| (name.into(), at)),
             })
         })
     }

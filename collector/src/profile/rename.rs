@@ -17,8 +17,13 @@ impl Profile {
     pub fn renamed(mut self, search: &SearchPaths, symbolizer: &mut Symbolizer) -> Result<Self> {
         let mut names = HashMap::default();
         let mappings = || self.tables.mappings.iter().map(|(_, mapping)| mapping);
-        let kernel = mappings().find(|mapping| mapping.path.starts_with("[kernel"));
-        let kernel = RecordedKernel { build_id: kernel.and_then(build_id), ..Default::default() };
+        let kernel = || mappings().filter(|mapping| mapping.path.starts_with("[kernel"));
+        let reference = mappings().find_map(|mapping| mapping.reference.as_ref());
+        let kernel = RecordedKernel {
+            build_id: kernel().find_map(build_id),
+            reference: reference.map(|(name, address)| (name.to_string(), *address)),
+            ..Default::default()
+        };
         let mut modules = RecordedModules::new(search.clone(), kernel)?;
         for ((file, kind), frames) in self.unknown_frames(search) {
             let module = match kind {

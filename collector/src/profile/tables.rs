@@ -39,6 +39,8 @@ pub struct Mapping {
     /// In hexadecimal.
     pub build_id: Option<Arc<str>>,
     pub kind: ModuleKind,
+    /// For the kernel: a symbol and its address in that boot, which undoes KASLR.
+    pub reference: Option<(Arc<str>, u64)>,
 }
 
 /// A physical frame.

@@ -26,6 +26,10 @@ impl Batch<'_> {
                 .unwrap_or_else(|| self.all_unknown(&Missing::Overwritten.to_string())),
             Source::Kernel { kernel, part } => self.in_kernel(kernel, part.as_deref()),
             Source::Compiled(map) => self.in_compiled(map),
+            Source::Program { name, .. } => {
+                let outer = Line { function: self.texts.plain(name), ..Line::default() };
+                vec![Symbol { outer, ..Symbol::default() }; self.offsets.len()]
+            }
             Source::Memory => self.all_unknown("the memory has no file behind it"),
             Source::Absent(missing) => self.all_unknown(&missing.to_string()),
         }

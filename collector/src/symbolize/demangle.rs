@@ -69,7 +69,7 @@ mod tests {
             ("_ZN3app6Parser4nextEi.isra.0.cold", "app::Parser::next"),
             ("_Z3maxIiET_S0_S0_", "max<int>"),
             ("_Znwm@plt", "operator new@plt"),
-            ("_Zdamaged", "_Zdamaged"),
+            ("_ZN9short", "_ZN9short"),
             ("i", "i"),
         ] {
             assert_eq!(demangle(raw), expected);

@@ -1,42 +1,31 @@
 //! Source lines and inlined frames, from blazesym.
 
-use std::cell::Cell;
-use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
-use std::sync::Once;
 
 use blazesym::helper::ElfResolver;
-use blazesym::symbolize::{CodeInfo, FindSymOpts, ResolvedSym, Symbolize};
+use blazesym::symbolize::{CodeInfo, FindSymOpts, Symbolize};
+use serde::{Deserialize, Serialize};
 
+use super::confine::{Allowance, confined};
 use super::dwarf_file::DwarfFile;
 use super::texts::Texts;
 use super::{Line, Symbol};
-use crate::IndexMap;
+use crate::binary::MAX_NAME;
 use crate::module::{ElfFile, Names};
+use crate::{IndexMap, IndexSet};
 
 const MAX_INLINED: usize = 64;
 const MAX_KEPT_BYTES: u64 = 24 << 20;
 const MAX_REMEMBERED: usize = 32;
 
-thread_local! {
-    static IN_BLAZESYM: Cell<bool> = const { Cell::new(false) };
-}
+/// A function and a file, as indexes into [`Answer::texts`], and a line.
+type Place = (usize, Option<usize>, Option<u32>);
 
-/// Runs `work`, and turns a panic in it into a silent `None`.
-fn contained<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let usual = panic::take_hook();
-        panic::set_hook(Box::new(move |info| {
-            if !IN_BLAZESYM.get() {
-                usual(info);
-            }
-        }));
-    });
-    IN_BLAZESYM.set(true);
-    let result = panic::catch_unwind(AssertUnwindSafe(work));
-    IN_BLAZESYM.set(false);
-    result.ok().flatten()
+#[derive(Serialize, Deserialize)]
+struct Answer {
+    texts: Vec<String>,
+    /// For each address its inlined functions, innermost first, and then the physical one.
+    places: Vec<Vec<Place>>,
 }
 
 #[derive(Default)]
@@ -74,23 +63,18 @@ impl Dwarf {
         let Some(prepared) = remembered.flatten().or_else(prepare) else {
             return Vec::new();
         };
-        let symbols = contained(|| {
-            // With a directory to start from, the absolute path of a supplement is found.
-            let resolver =
-                ElfResolver::open_with_debug_dirs(prepared.path(), [Path::new("/proc/self/fd")])
-                    .ok()?;
-            let mut describe = |address: Option<u64>| {
-                let found =
-                    resolver.find_sym(address?, &FindSymOpts::CodeInfoAndInlined).ok()?.ok()?;
-                Some(convert(&found, texts))
-            };
-            Some(addresses.iter().map(|address| describe(*address)).collect())
-        });
+        let size = prepared.size.max(contents.binary().bytes().len() as u64);
+        let allowance = Allowance {
+            memory: (256 << 20) + 4 * size.min(2 << 30),
+            cpu_seconds: 10 + (size >> 24).min(110),
+        };
+        let path = prepared.path();
+        let answer = confined(allowance, || ask_blazesym(&path, addresses));
         if let Some(build) = build {
             let is_worth_keeping = is_repeat && (1..MAX_KEPT_BYTES).contains(&prepared.size);
             self.remember(build, is_worth_keeping.then_some(prepared));
         }
-        symbols.unwrap_or_default()
+        answer.map_or_else(Vec::new, |answer| answer.symbols(texts))
     }
 
     fn remember(&mut self, build: u64, prepared: Option<DwarfFile>) {
@@ -103,16 +87,46 @@ impl Dwarf {
     }
 }
 
-fn convert(found: &ResolvedSym, texts: &mut Texts) -> Symbol {
-    let mut line = |name: &str, place: Option<&CodeInfo>| Line {
-        function: texts.function(name.as_bytes()),
-        file: place.map(|place| texts.plain(&place.to_path().to_string_lossy())),
-        line: place.and_then(|place| place.line).filter(|line| *line != 0),
+fn ask_blazesym(path: &Path, addresses: &[Option<u64>]) -> Option<Answer> {
+    // It tries the absolute path of a supplement only if it has some directory to start from.
+    let resolver = ElfResolver::open_with_debug_dirs(path, path.parent()).ok()?;
+    let mut texts = IndexSet::<String>::default();
+    let mut intern =
+        |text: &str| texts.insert_full(text[..text.floor_char_boundary(MAX_NAME)].into()).0;
+    let mut place = |name: &str, code: Option<&CodeInfo>| {
+        let file = code.map(|code| intern(&code.to_path().to_string_lossy()));
+        (intern(name), file, code.and_then(|code| code.line).filter(|line| *line != 0))
     };
-    let inlined = found.inlined.iter().filter(|call| !call.name.is_empty()).rev().take(MAX_INLINED);
-    Symbol {
-        inlined: inlined.map(|call| line(&call.name, call.code_info.as_ref())).collect(),
-        outer: line(found.name, found.code_info.as_deref()),
-        ..Symbol::default()
+    let mut describe = |address: Option<u64>| {
+        let found = resolver.find_sym(address?, &FindSymOpts::CodeInfoAndInlined).ok()?.ok()?;
+        let inlined =
+            found.inlined.iter().filter(|call| !call.name.is_empty()).rev().take(MAX_INLINED);
+        let mut places: Vec<Place> =
+            inlined.map(|call| place(&call.name, call.code_info.as_ref())).collect();
+        places.push(place(found.name, found.code_info.as_deref()));
+        Some(places)
+    };
+    let places = addresses.iter().map(|address| describe(*address).unwrap_or_default()).collect();
+    // Freeing its tables would take a while, and the process is about to end.
+    std::mem::forget(resolver);
+    Some(Answer { texts: texts.into_iter().collect(), places })
+}
+
+impl Answer {
+    fn symbols(&self, texts: &mut Texts) -> Vec<Option<Symbol>> {
+        let mut line = |&(function, file, line): &Place| Line {
+            function: texts.function(self.texts[function].as_bytes()),
+            file: file.map(|file| texts.plain(&self.texts[file])),
+            line,
+        };
+        let symbols = self.places.iter().map(|places| {
+            let (outer, inlined) = places.split_last()?;
+            Some(Symbol {
+                outer: line(outer),
+                inlined: inlined.iter().map(&mut line).collect(),
+                ..Symbol::default()
+            })
+        });
+        symbols.collect()
     }
 }

@@ -1,6 +1,7 @@
 //! Names for addresses, from blazesym and from what it cannot read.
 
 mod batch;
+mod confine;
 mod demangle;
 mod dwarf;
 mod dwarf_file;

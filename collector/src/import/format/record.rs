@@ -150,6 +150,14 @@ impl<'a> Record<'a> {
         Some(Comm { pid, tid, name: body.text(), is_exec: self.misc_bit(13) })
     }
 
+    /// The address, length and name of kernel code that was loaded or unloaded, and whether loaded.
+    pub fn kernel_symbol(self) -> Option<(u64, u32, &'a [u8], bool)> {
+        const UNREGISTER: u32 = 1 << 16;
+        let mut body = self.body();
+        let (address, length, type_and_flags) = (body.u64()?, body.u32()?, body.u32()?);
+        Some((address, length, body.text(), type_and_flags & UNREGISTER == 0))
+    }
+
     pub fn fork(self) -> Option<Fork> {
         let mut body = self.body();
         Some(Fork {

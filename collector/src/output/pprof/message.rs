@@ -109,6 +109,11 @@ pub struct Mapping {
     /// `file`, `vdso`, `anonymous` or `kernel`.
     #[prost(int64, tag = "1901")]
     pub kind: i64,
+    /// For the kernel: a symbol, and its address in that boot.
+    #[prost(int64, tag = "1902")]
+    pub reference_symbol: i64,
+    #[prost(uint64, tag = "1903")]
+    pub reference_address: u64,
 }
 
 #[derive(Message)]

@@ -118,6 +118,9 @@ impl Reader {
             offset: mapping.offset,
             path: Arc::clone(path),
             build_id: self.optional(mapping.build_id)?,
+            reference: self
+                .optional(mapping.reference_symbol)?
+                .map(|name| (name, mapping.reference_address)),
             kind,
         };
         Ok(self.profile.tables.mappings.intern(mapping))

@@ -187,6 +187,10 @@ impl<'a> Writer<'a, '_> {
                 offset: mapping.offset,
                 file: self.strings.add(&*mapping.path),
                 build_id: self.strings.optional(mapping.build_id.as_deref()),
+                reference_symbol: self
+                    .strings
+                    .optional(mapping.reference.as_ref().map(|(name, _)| &**name)),
+                reference_address: mapping.reference.as_ref().map_or(0, |(_, address)| *address),
                 has_functions: true,
                 has_files: has_lines,
                 has_lines,

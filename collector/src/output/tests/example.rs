@@ -15,6 +15,7 @@ const L3_HIT: u64 = 0x6_2810_0842;
 fn stack(profile: &mut Profile, folded: &str, suffix: &str) -> Stack {
     let tables = &mut profile.tables;
     let mapping = tables.mappings.intern(Mapping {
+        reference: None,
         start: 0x1000,
         end: 0x9000,
         offset: 0x400,
