@@ -23,7 +23,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result};
 use aya::maps::{MapData, RingBuf};
 use collector_common::config::{TARGET_CHILDREN, TARGET_ITSELF};
-pub use program::Unwind;
+pub use program::{Unwind, user_reads_can_hang};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 pub use setup::CaptureArgs;

@@ -173,7 +173,7 @@ fn unwinder_obstacle(config: &Config) -> Option<&'static str> {
 }
 
 /// From 5.19 `copy_from_user_nofault` took a lock, until 6.4 and 6.1.39.
-fn user_reads_can_hang(release: &str, version: &str) -> bool {
+pub fn user_reads_can_hang(release: &str, version: &str) -> bool {
     // Debian's release hides the patch level, which its version string gives.
     let text = version.split_once("Debian ").map_or(release, |(_, upstream)| upstream);
     let mut numbers = text

@@ -65,15 +65,16 @@ pub fn all(facts: &Facts) -> Vec<Check> {
 }
 
 fn kernel(facts: &Facts) -> Finding {
-    const FIX: &str = "boot 6.1 or later (Debian: `sudo apt install linux-image-amd64`)";
+    const FIX: &str = "boot 6.1.39, 6.4 or later (Debian: `sudo apt install linux-image-amd64`)";
     let release = &facts.kernel;
     match facts.kernel_version {
         Some(version) if version < OLDEST_KERNEL => {
-            problem(format!("{release} is older than 5.10, the oldest that is tested"), FIX)
+            problem(format!("{release} is older than 5.10, the oldest that works"), FIX)
         }
-        Some(version) if version < UNWINDER_KERNEL => {
-            limited(format!("{release}: user stacks need frame pointers"), FIX)
-        }
+        Some(version) if version < UNWINDER_KERNEL || facts.user_reads_can_hang => limited(
+            format!("{release} cannot run the unwinder: user stacks need frame pointers"),
+            FIX,
+        ),
         _ => ok(release),
     }
 }
@@ -82,9 +83,10 @@ fn btf(facts: &Facts) -> Finding {
     if facts.btf {
         return ok("/sys/kernel/btf/vmlinux");
     }
-    problem(
-        "/sys/kernel/btf/vmlinux is missing, so the kernel's structures are unknown",
-        "boot a kernel with CONFIG_DEBUG_INFO_BTF=y; in a container, add `-v /sys/kernel/btf:/sys/kernel/btf:ro`",
+    limited(
+        "none: no unwinder, no latencies, and no profiling inside a PID namespace",
+        "boot a kernel with CONFIG_DEBUG_INFO_BTF=y, or give the container \
+         `-v /sys/kernel/btf:/sys/kernel/btf:ro`",
     )
 }
 
@@ -221,11 +223,9 @@ fn stack_depth(facts: &Facts) -> Finding {
 fn descriptors(facts: &Facts) -> Finding {
     const WANTED_THREADS: u64 = 256;
     let Some(limit) = facts.limits.descriptors else { return ok("no limit") };
-    // For each thread and CPU: the sampled event, and the one that follows mappings.
-    let per_thread = 2 * facts.online_cpus.max(1) as u64;
-    let threads = limit / per_thread;
-    let summary = format!("{limit}, enough for -p on about {threads} threads");
-    if threads >= WANTED_THREADS {
+    let per_thread = facts.online_cpus.max(1) as u64;
+    let summary = format!("up to {limit}; -p takes {per_thread} for each thread and event");
+    if limit >= per_thread * WANTED_THREADS {
         return ok(summary);
     }
     let wanted = (per_thread * WANTED_THREADS).next_power_of_two();
@@ -248,7 +248,10 @@ fn holders(facts: &Facts) -> Finding {
         lines.push("no other process is seen to have perf events open".into());
     }
     if facts.uninspected_processes > 0 {
-        lines.push(format!("{} processes could not be inspected", facts.uninspected_processes));
+        lines.push(format!(
+            "processes that could not be inspected: {}",
+            facts.uninspected_processes
+        ));
     }
     let Some(busy) = facts.pmus.iter().find(|pmu| pmu.busy) else { return ok(lines.join("\n")) };
     problem(

@@ -4,6 +4,7 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
+use crate::capture::user_reads_can_hang;
 use crate::perf::{
     Availability, BranchKind, Catalog, Holders, Machine, Obstacle, Pmu, Privileges, format_cpu_list,
 };
@@ -13,6 +14,8 @@ pub struct Facts {
     pub kernel: String,
     #[serde(skip)]
     pub kernel_version: Option<(u32, u32)>,
+    #[serde(skip)]
+    pub user_reads_can_hang: bool,
     pub btf: bool,
     pub cpu: Option<String>,
     pub online_cpus: usize,
@@ -88,8 +91,11 @@ impl Facts {
             let pmu = all_pmus.iter().find(|pmu| pmu.kind == kind);
             pmu.map_or_else(|| format!("type {kind}"), |pmu| pmu.name.clone())
         };
+        let [kernel, build] = ["osrelease", "version"]
+            .map(|name| machine.setting(name).unwrap_or_else(|| "unknown".to_owned()));
         Self {
-            kernel: machine.setting("osrelease").unwrap_or_else(|| "unknown".into()),
+            user_reads_can_hang: user_reads_can_hang(&kernel, &build),
+            kernel,
             kernel_version: machine.kernel_version(),
             btf: machine.path("sys/kernel/btf/vmlinux").exists(),
             cpu: machine.cpu_info("model name"),

@@ -105,6 +105,7 @@ mod tests {
         for (path, text, name, can_profile, fix) in [
             ("proc/sys/kernel/osrelease", "4.19.0", "kernel", false, "apt install"),
             ("proc/sys/kernel/osrelease", "5.15.0", "kernel", true, "apt install"),
+            ("proc/sys/kernel/osrelease", "6.2.0", "kernel", true, "apt install"),
             ("proc/self/status", "CapEff:\t0", "privileges", false, "sudo setcap"),
             ("proc/self/status", "CapEff:\tc000000000", "privileges", true, "sudo setcap"),
             ("proc/sys/kernel/kptr_restrict", "2", "kernel_symbols", true, "kptr_restrict=1"),

@@ -147,7 +147,7 @@ fn busy(holders: &Holders) -> String {
         text += &format!("\n  {holder}");
     }
     if holders.unreadable > 0 {
-        text += &format!("\n  ({} processes could not be inspected)", holders.unreadable);
+        text += &format!("\n  (processes that could not be inspected: {})", holders.unreadable);
     }
     text
 }

@@ -92,11 +92,13 @@ fn read_words(path: &Path) -> io::Result<String> {
 
 fn pmu_kind(fdinfo: &str) -> Option<u32> {
     let number = |key| field(fdinfo, key)?.parse().ok();
-    number("pmu_type").or_else(|| {
-        let kind = number("perf_event_attr.type").or_else(|| number("perf_event-attr.type"))?;
+    match number("perf_event_attr.type").or_else(|| number("perf_event-attr.type")) {
+        // The clocks have PMUs of their own, which sysfs does not list.
+        kind @ Some(sys::PERF_TYPE_SOFTWARE) => kind,
         // A generic event may be on any core PMU, or on IBS.
-        Some(kind).filter(|kind| ![sys::PERF_TYPE_HARDWARE, sys::PERF_TYPE_HW_CACHE].contains(kind))
-    })
+        Some(sys::PERF_TYPE_HARDWARE | sys::PERF_TYPE_HW_CACHE) => number("pmu_type"),
+        kind => number("pmu_type").or(kind),
+    }
 }
 
 impl fmt::Display for Holder {

@@ -6,14 +6,16 @@ use rustix::thread::CapabilitySet;
 use super::Machine;
 use super::machine::field;
 
-/// The least set with which everything works; `docs/privileges.md` says what each is for.
+/// The set that names every process and the kernel; `docs/privileges.md` says what each is for.
 const RECOMMENDED: [(&str, CapabilitySet); 5] = [
     ("cap_bpf", CapabilitySet::BPF),
     ("cap_perfmon", CapabilitySet::PERFMON),
+    ("cap_syslog", CapabilitySet::SYSLOG),
     ("cap_sys_ptrace", CapabilitySet::SYS_PTRACE),
     ("cap_dac_read_search", CapabilitySet::DAC_READ_SEARCH),
-    ("cap_syslog", CapabilitySet::SYSLOG),
 ];
+/// Enough for one's own programs. The rest would let whoever runs the file read any other.
+const MODEST: usize = 3;
 
 #[derive(Clone, Debug)]
 pub struct Privileges {
@@ -75,11 +77,17 @@ impl Privileges {
         RECOMMENDED.iter().filter(|(_, bit)| !self.has(*bit)).map(|(name, _)| *name).collect()
     }
 
+    /// The command that gives this program all the recommended capabilities.
     pub fn setcap_command() -> String {
+        Self::setcap(&RECOMMENDED)
+    }
+
+    fn setcap(capabilities: &[(&str, CapabilitySet)]) -> String {
+        let names: Vec<_> = capabilities.iter().map(|(name, _)| *name).collect();
         let path = std::env::current_exe().map_or("collector".into(), |p| p.display().to_string());
         let is_plain = path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
         let path = if is_plain { path } else { format!("'{}'", path.replace('\'', r"'\''")) };
-        format!("sudo setcap {}=ep {path}", RECOMMENDED.map(|(name, _)| name).join(","))
+        format!("sudo setcap {}=ep {path}", names.join(","))
     }
 
     /// What is sure to stop a profile.
@@ -96,7 +104,7 @@ impl Privileges {
                 format!(
                     "run it with sudo, give a container `--cap-add BPF --cap-add PERFMON`, \
                      or run `{}`",
-                    Self::setcap_command()
+                    Self::setcap(&RECOMMENDED[..MODEST])
                 ),
             )
         } else if self.lockdown.as_deref() == Some("confidentiality") {
