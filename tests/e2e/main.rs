@@ -2,6 +2,8 @@
 
 mod capture;
 mod command;
+mod events;
 mod kernels;
+mod privileges;
 mod targets;
 mod unwinding;

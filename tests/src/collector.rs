@@ -46,6 +46,15 @@ pub fn succeed(command: &mut Command) -> (String, String) {
     (stdout, stderr)
 }
 
+/// Runs a command that must fail with a message, not a panic or a signal, and returns the message.
+pub fn fail(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+    let failed = output.status.code().is_some_and(|code| code != 0) && !stderr.contains("panicked");
+    assert!(failed, "{command:?}: {}\n{stderr}", output.status);
+    stderr
+}
+
 pub struct Run {
     pub profile: Profile,
     pub stdout: String,

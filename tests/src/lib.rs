@@ -6,7 +6,7 @@ mod profile;
 mod skip;
 mod workload;
 
-pub use collector::{Run, collector, collector_path, record, succeed};
+pub use collector::{Run, collector, collector_path, fail, record, succeed};
 pub use guest::{GUEST_KERNELS, Guest};
 pub use profile::{Event, Frame, Profile, Stack};
 pub use skip::{has_program, is_root, report_skip};
