@@ -2,15 +2,11 @@
 
 use collector_common::unwind::Registers;
 
-use super::format::{Attr, BranchFilter, Field, Flag, Mode, RawSample, RegisterDump};
+use super::format::{Attr, BranchFilter, Entry, Field, Flag, Mode, RawSample, RegisterDump};
 use super::machine::View;
 use super::recorder::Recorder;
 use crate::sample::{Address, Architecture, ChainMethod, Recording, UnwindEnd};
 use crate::unwind::{StackCopy, Unwinder, UnwoundFrame};
-
-const FIRST_MARKER: u64 = -4095i64 as u64;
-/// The next entry is not an address, but the key of a later record.
-pub const DEFERRED_MARKER: u64 = -640i64 as u64;
 
 pub const PERF_SP: u8 = 7;
 const PERF_IP: u8 = 8;
@@ -68,7 +64,7 @@ impl Chains {
         self.read_kernel_walk(at);
         let user_start = self.frames.iter().position(|frame| !frame.kernel);
         let (mut method, mut end) = (self.method, user_start.map(|_| UnwindEnd::Unknown));
-        if matches!(at.raw.mode, Mode::GuestKernel | Mode::GuestUser) {
+        if at.raw.mode.is_guest() {
             return (method, end);
         }
         if at.attr.records_branches(BranchFilter::CallStack) && at.raw.branches().next().is_some() {
@@ -100,17 +96,20 @@ impl Chains {
     fn read_kernel_walk(&mut self, at: &mut Context) {
         let mut context = None;
         let mut start = 0;
-        for value in at.raw.chain.iter().take_while(|&value| value != DEFERRED_MARKER) {
-            if value >= FIRST_MARKER {
-                self.drop_stale_links(start, at);
-                context = marked_mode(value).or(context);
-                start = self.frames.len();
-            } else if value != 0 {
-                let mode = context.unwrap_or_else(|| self.recorder.mode_of(value, at.raw.mode));
-                let is_return = self.frames[start..].last().is_some_and(|callee| {
-                    callee.kernel == (mode == Mode::Kernel) || context.is_some()
-                });
-                self.frames.push(at.address(value, mode, is_return));
+        let raw = at.raw;
+        for entry in raw.entries() {
+            match entry {
+                Entry::Marker(mode) => {
+                    self.drop_stale_links(start, at);
+                    (context, start) = (mode.or(context), self.frames.len());
+                }
+                Entry::Address(value) => {
+                    let mode = context.unwrap_or_else(|| self.recorder.mode_of(value, raw.mode));
+                    let callee = self.frames[start..].last();
+                    let is_return =
+                        callee.is_some_and(|callee| callee.kernel == mode.is_privileged());
+                    self.frames.push(at.address(value, mode, is_return));
+                }
             }
         }
         self.drop_stale_links(start, at);
@@ -216,15 +215,4 @@ fn return_address(call: Address, recording: &Recording) -> Option<Address> {
         is_return: true,
         ..call
     })
-}
-
-fn marked_mode(marker: u64) -> Option<Mode> {
-    match marker as i64 {
-        -32 => Some(Mode::Hypervisor),
-        -128 => Some(Mode::Kernel),
-        -512 => Some(Mode::User),
-        -2048 | -2176 => Some(Mode::GuestKernel),
-        -2560 => Some(Mode::GuestUser),
-        _ => None,
-    }
 }

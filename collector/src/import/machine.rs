@@ -1,6 +1,5 @@
 //! What the addresses of the recorded machine mean, as its records are replayed in time order.
 
-use std::mem;
 use std::sync::Arc;
 
 use super::format::{Comm, Fork, Kind, Metadata, Mmap, Mode, Record};
@@ -81,6 +80,8 @@ pub struct Machine<'a> {
 
 /// The addresses of one process at present.
 pub struct View<'a> {
+    /// While this number stays the same, so does the meaning of every address.
+    pub epoch: u64,
     pub space: Option<&'a AddressSpace>,
     pub now: u64,
     modules: &'a Modules,
@@ -131,27 +132,20 @@ impl<'a> Machine<'a> {
         Some(())
     }
 
-    /// While this number stays the same, so does the meaning of every address for this process.
-    pub fn epoch(&mut self, pid: u32) -> u64 {
-        let fresh = || {
-            self.epoch_count += 1;
-            Epoch { number: self.epoch_count, known: Vec::new() }
-        };
-        self.epochs.entry(pid).or_insert_with(fresh).number
-    }
-
     pub fn view(&mut self, pid: u32) -> View<'_> {
         let fresh = || {
             self.epoch_count += 1;
             Epoch { number: self.epoch_count, known: Vec::new() }
         };
+        let epoch = self.epochs.entry(pid).or_insert_with(fresh);
         View {
+            epoch: epoch.number,
             space: self.processes.at(pid, self.now),
             now: self.now,
             modules: self.modules,
             kernel_modules: &self.kernel_modules,
             kernel_id: &mut self.kernel_id,
-            known: &mut self.epochs.entry(pid).or_insert_with(fresh).known,
+            known: &mut epoch.known,
         }
     }
 
@@ -197,7 +191,7 @@ impl<'a> Machine<'a> {
         let (start, end) = (mmap.start, mmap.start.saturating_add(mmap.length));
         let mapping = Mapping { start, end, offset: start, executable: true, module };
         self.kernel_modules.map(mapping, self.now);
-        drop(mem::take(&mut self.epochs));
+        self.epochs = HashMap::default();
     }
 
     fn file(&self, mmap: &Mmap) -> RecordedFile {
@@ -224,8 +218,7 @@ impl View<'_> {
         is_return: bool,
         recording: &mut Recording,
     ) -> Address {
-        let kernel = matches!(mode, Mode::Kernel | Mode::Hypervisor | Mode::GuestKernel);
-        let address = Address { value, mapping: None, kernel, is_return };
+        let address = Address { value, mapping: None, kernel: mode.is_privileged(), is_return };
         let mapping = match mode {
             Mode::User | Mode::Unknown => self.user_mapping(address.lookup(), recording),
             Mode::Kernel => Some(match self.kernel_modules.find(address.lookup(), self.now) {

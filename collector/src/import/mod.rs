@@ -4,6 +4,7 @@
 //! a replay then goes through it in time order, following processes and counting samples.
 
 mod chain;
+mod deferred;
 mod events;
 mod format;
 mod losses;
@@ -11,6 +12,7 @@ mod machine;
 mod order;
 mod reader;
 mod recorder;
+mod replay;
 mod samples;
 mod selection;
 mod source;

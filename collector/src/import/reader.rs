@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::format::{Field, Kind, Metadata, PerfFile, RawSample, Record};
-use super::losses::{self, Losses};
+use super::deferred::Deferrals;
+use super::format::{Field, Metadata, PerfFile, RawSample, Record};
+use super::losses::{Losses, count};
 use super::machine::{Machine, Modules};
 use super::recorder::Recorder;
+use super::replay::{Findings, Replay};
 use super::samples::Samples;
 use super::selection::{Args, Chain, Times, seconds};
 use super::survey::{KERNEL, Survey};
@@ -33,18 +35,6 @@ struct Reader {
     times: Times,
     /// Each attr's index among the recording's events, if it is selected.
     events: Vec<Option<u16>>,
-}
-
-/// What a replay met besides the samples.
-struct Findings {
-    losses: Losses,
-    /// By event: samples that could not be parsed, and the branches in those that could.
-    malformed: Vec<u64>,
-    branches: Vec<u64>,
-    /// Samples whose ID belongs to no event.
-    ownerless: u64,
-    /// The times of the first and last selected sample.
-    span: Option<(u64, u64)>,
 }
 
 impl Import {
@@ -107,8 +97,8 @@ impl Import {
 
         let mut reader =
             Reader { file, metadata, survey, recorder, modules, method, times, events };
-        let findings = reader.replay(&mut recording, true, |_, _| Ok(()))?;
-        reader.conclude(&findings, &mut recording);
+        let (findings, losses) = reader.replay(&mut recording, true, |_, _| Ok(()))?;
+        reader.conclude(&findings, &losses, &mut recording);
         Ok(Self { recording, reader })
     }
 }
@@ -117,60 +107,49 @@ impl Reader {
     fn replay(
         &mut self,
         recording: &mut Recording,
-        counting: bool,
-        mut visit: impl FnMut(usize, &RawSample) -> Result<()>,
-    ) -> Result<Findings> {
+        is_first: bool,
+        visit: impl FnMut(usize, &RawSample) -> Result<()>,
+    ) -> Result<(Findings, Losses)> {
         let attrs = &self.metadata.attrs;
-        let mut machine = Machine::new(&self.metadata, &mut self.modules);
-        let mut samples = Samples::new(self.recorder, self.method);
-        let mut found = Findings {
-            losses: Losses::new(attrs),
-            malformed: vec![0; recording.events.len()],
-            branches: vec![0; recording.events.len()],
-            ownerless: 0,
-            span: None,
+        let mut replay = Replay {
+            attrs,
+            events: &self.events,
+            times: &self.times,
+            machine: Machine::new(&self.metadata, &mut self.modules),
+            samples: Samples::new(self.recorder, self.method),
+            found: Findings {
+                by_event: vec![Default::default(); recording.events.len()],
+                ..Findings::default()
+            },
+            recording,
+            is_first,
+            visit,
         };
-        let set_aside = |record: Record| _ = found.losses.note(record, attrs, &self.times);
-        self.survey.timetable.read_in_order(&self.file, attrs, set_aside, |time, record| {
-            if record.kind != Kind::SAMPLE {
-                machine.apply(time, record);
-                return Ok(());
-            }
-            let Some(owner) = attrs.owner(record) else {
-                found.ownerless += 1;
-                return Ok(());
-            };
-            let Some(event) = self.events[owner].filter(|_| self.times.contains(time)) else {
-                return Ok(());
-            };
-            let attr = &attrs.list[owner];
-            let Some(raw) = RawSample::parse(record, attr) else {
-                found.malformed[usize::from(event)] += 1;
-                return Ok(());
-            };
-            found.span = Some((found.span.map_or(time, |(first, _)| first), time));
-            found.branches[usize::from(event)] += raw.branch_count() as u64;
-            let index = samples.intern(&raw, attr, event, &mut machine, recording);
-            if counting {
-                samples.count(&raw, index, &mut machine, recording);
-            }
-            visit(index, &raw)
-        })?;
-        Ok(found)
+        let mut losses = Losses::new(attrs);
+        let mut deferrals = Deferrals::new(attrs, self.file.endian);
+        let step =
+            &mut |time, record: Record, chain: Option<Record>| replay.step(time, record, chain);
+        self.survey.timetable.read_in_order(
+            &self.file,
+            attrs,
+            |record| _ = losses.note(record, attrs, &self.times),
+            |time, record| deferrals.push(time, record, step),
+        )?;
+        deferrals.release(0, step)?;
+        Ok((replay.found, losses))
     }
 
-    fn conclude(&self, found: &Findings, recording: &mut Recording) {
+    fn conclude(&self, found: &Findings, losses: &Losses, recording: &mut Recording) {
         recording.origin = self.origin(found.span);
         recording.notices.extend(self.survey.warnings.iter().cloned());
-        found.losses.charge(recording, &self.metadata.attrs, &self.events);
-        for (index, event) in recording.events.iter_mut().enumerate() {
-            losses::count(&mut event.lost, "malformed", found.malformed[index]);
-            losses::count(
-                &mut event.lost,
-                "unknown_event",
-                if index == 0 { found.ownerless } else { 0 },
-            );
-            losses::count(&mut event.counters, "branch_records", found.branches[index]);
+        losses.charge(recording, &self.metadata.attrs, &self.events);
+        for (event, found) in recording.events.iter_mut().zip(&found.by_event) {
+            count(&mut event.lost, "malformed", found.malformed);
+            count(&mut event.counters, "branch_records", found.branches);
+            count(&mut event.counters, "user_chains_not_delivered", found.chains_not_delivered);
+        }
+        if let Some(first) = recording.events.first_mut() {
+            count(&mut first.lost, "unknown_event", found.ownerless);
         }
         if let (None, Some(span)) = (found.span, &self.survey.span)
             && !self.times.is_everything()

@@ -47,17 +47,22 @@ impl Samples {
         recording: &mut Recording,
     ) -> usize {
         let task = machine.threads.task(raw.pid, raw.tid, recording);
-        let is_precise = recording.events[usize::from(event)].precise_level > 0;
+        let described = &recording.events[usize::from(event)];
+        let is_precise = described.precise_level > 0;
+        // DWARF mode asks for data addresses with every event, though cycles have no use for them.
+        let memory =
+            memory_class(raw).filter(|_| !(described.measures_time && attr.has(Field::UserStack)));
+        let view = machine.view(raw.pid);
         let key = (!attr.has(Field::UserStack) && !attr.has(Field::Branches)).then(|| {
-            let identity = (event, task, machine.epoch(raw.pid), raw.mode as u8, raw.exact);
-            let record = (raw.ip, self.record_sp(raw, is_precise), memory_class(raw));
-            self.fingerprint((identity, record, raw.chain.bytes))
+            let identity = (event, task, view.epoch, raw.mode as u8, raw.exact);
+            let record = (raw.ip, self.record_sp(raw, is_precise), memory);
+            self.fingerprint((identity, record, raw.chain.bytes, raw.deferred_chain.bytes))
         });
         if let Some(&index) = key.and_then(|key| self.seen.get(&key)) {
             return index;
         }
-        let mut at = Context { raw, attr, is_precise, view: machine.view(raw.pid), recording };
-        let sample = self.resolve(event, task, &mut at);
+        let mut at = Context { raw, attr, is_precise, view, recording };
+        let sample = Sample { memory, ..self.resolve(event, task, &mut at) };
         let index = recording.add(sample, Weight::default());
         if self.seen.len() >= MAX_CACHED {
             self.seen.clear();
@@ -80,9 +85,9 @@ impl Samples {
         *total += weight;
         let MemoryClass { data_source, .. } = memory.filter(|_| raw.data_address != 0)?;
         // Kernel code touches user memory too.
-        let in_guest = matches!(raw.mode, Mode::GuestKernel | Mode::GuestUser);
-        let mode =
-            self.recorder.mode_of(raw.data_address, if in_guest { raw.mode } else { Mode::User });
+        let mode = self
+            .recorder
+            .mode_of(raw.data_address, if raw.mode.is_guest() { raw.mode } else { Mode::User });
         let address = machine.view(raw.pid).address(raw.data_address, mode, false, recording);
         let line = raw.data_address & !(CACHE_LINE - 1);
         let access = DataAccess { event, task, ip, line, data_source };
@@ -102,8 +107,8 @@ impl Samples {
         let callers = at.recording.intern_chain(self.chains.frames.get(1..).unwrap_or_default());
         let evidence = top.filter(|_| at.is_precise).map(|top| self.evidence(ip, top, at));
         let evidence = evidence.filter(|evidence| *evidence != Evidence::default()).map(Box::new);
-        let (exact, memory) = (raw.exact, memory_class(raw));
-        Sample { event, task, ip, exact, top, callers, method, unwind, evidence, memory }
+        let exact = raw.exact;
+        Sample { event, task, ip, exact, top, callers, method, unwind, evidence, memory: None }
     }
 
     fn evidence(&mut self, ip: Address, top: Address, at: &mut Context) -> Evidence {
@@ -138,7 +143,7 @@ impl Samples {
     }
 }
 
-/// perf asks for these fields in DWARF mode too, where they stay empty.
+/// `None` where the event left all of the fields empty.
 fn memory_class(raw: &RawSample) -> Option<MemoryClass> {
     let data_source = raw.data_source.unwrap_or(NO_DATA_SOURCE);
     let latency_bucket = (u64::BITS - raw.latency.leading_zeros()) as u8;

@@ -50,6 +50,7 @@ pub enum Flag {
     ExcludeHost = 19,
     ExcludeGuest = 20,
     ExcludeKernelChain = 21,
+    DeferChain = 38,
 }
 
 /// The bits of `branch_sample_type`.

@@ -85,6 +85,14 @@ impl Words<'_> {
         self.bytes.is_empty()
     }
 
+    /// Removes the last two words if the first of them is `tag`, and returns the second.
+    pub fn pop_tagged(&mut self, tag: u64) -> Option<u64> {
+        let start = self.len().checked_sub(2).filter(|&start| self.get(start) == Some(tag))?;
+        let value = self.get(start + 1);
+        self.bytes = &self.bytes[..8 * start];
+        value
+    }
+
     pub fn get(self, index: usize) -> Option<u64> {
         self.bytes.as_chunks().0.get(index).map(|word| self.endian.word(*word))
     }

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use super::attr::{Attr, Attrs, SMALLEST_ATTR};
 use super::cursor::Cursor;
-use super::record::{Kind, Mode, Record};
+use super::record::{Kind, Record};
 use crate::HashMap;
 
 const UPDATE_NAME: u64 = 2;
@@ -68,7 +68,7 @@ impl Metadata {
                 .find(|&size| field[size..20].iter().all(|&byte| byte == 0))
                 .unwrap_or(20)
         };
-        if size > 0 && !matches!(record.mode(), Mode::GuestKernel | Mode::GuestUser) {
+        if size > 0 && !record.mode().is_guest() {
             self.build_ids.insert(body.text().to_vec(), field[..size].to_vec());
         }
         Some(())

@@ -10,8 +10,9 @@ mod sample;
 mod stream;
 
 pub use attr::{Attr, Attrs, BranchFilter, Field, Flag};
+pub use cursor::Endian;
 pub use file::{PerfFile, is_perf_data};
 pub use metadata::Metadata;
 pub use record::{Comm, Fork, Kind, Mmap, Mode, Record};
-pub use sample::{RawSample, RegisterDump};
+pub use sample::{Entry, RawSample, RegisterDump};
 pub use stream::Damage;

@@ -1,6 +1,6 @@
 //! One record, and the kinds that describe processes.
 
-use super::cursor::{Cursor, Endian};
+use super::cursor::{Cursor, Endian, Words};
 
 pub(super) const HEADER_SIZE: usize = 8;
 const PROT_EXEC: u32 = 4;
@@ -41,6 +41,16 @@ pub enum Mode {
     Hypervisor,
     GuestKernel,
     GuestUser,
+}
+
+impl Mode {
+    pub fn is_privileged(self) -> bool {
+        matches!(self, Self::Kernel | Self::Hypervisor | Self::GuestKernel)
+    }
+
+    pub fn is_guest(self) -> bool {
+        matches!(self, Self::GuestKernel | Self::GuestUser)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -150,12 +160,9 @@ impl<'a> Record<'a> {
         Some(Comm { pid, tid, name: body.text(), is_exec: self.misc_bit(13) })
     }
 
-    /// The address, length and name of kernel code that was loaded or unloaded, and whether loaded.
-    pub fn kernel_symbol(self) -> Option<(u64, u32, &'a [u8], bool)> {
-        const UNREGISTER: u32 = 1 << 16;
-        let mut body = self.body();
-        let (address, length, type_and_flags) = (body.u64()?, body.u32()?, body.u32()?);
-        Some((address, length, body.text(), type_and_flags & UNREGISTER == 0))
+    pub fn deferred_chain(self) -> Option<Words<'a>> {
+        let mut after_cookie = self.body().at(8)?;
+        after_cookie.u64().and_then(|count| after_cookie.words(count))
     }
 
     pub fn fork(self) -> Option<Fork> {

@@ -12,6 +12,15 @@ const READ_GROUP: u64 = 8;
 pub(super) const READ_LOST: u64 = 16;
 const WORDS_PER_BRANCH: usize = 3;
 const ABI_64_BIT: u64 = 2;
+const FIRST_MARKER: u64 = -4095i64 as u64;
+const DEFERRED_MARKER: u64 = -640i64 as u64;
+
+/// One entry of a call chain.
+pub enum Entry {
+    /// The addresses that follow were interrupted in this mode; `None` for a new kind of marker.
+    Marker(Option<Mode>),
+    Address(u64),
+}
 
 /// Borrows its arrays from the record.
 #[derive(Clone, Copy)]
@@ -25,6 +34,9 @@ pub struct RawSample<'a> {
     pub cpu: Option<u32>,
     pub period: u64,
     pub chain: Words<'a>,
+    /// Set where the user chain is in a later record, from which `deferred_chain` is to be filled.
+    pub deferral_cookie: Option<u64>,
+    pub deferred_chain: Words<'a>,
     branches: Words<'a>,
     pub user_registers: Option<RegisterDump<'a>>,
     /// The bytes from the user stack pointer up.
@@ -74,7 +86,8 @@ impl<'a> RawSample<'a> {
         let fixed_period = if attr.is(Flag::Frequency) { 1 } else { attr.rate };
         let period = word(body, Field::Period)?.unwrap_or(fixed_period);
         array(body, Field::Read, counter_values)?;
-        let chain = array(body, Field::Chain, |body, _| body.u64().and_then(|n| body.words(n)))?;
+        let mut chain =
+            array(body, Field::Chain, |body, _| body.u64().and_then(|n| body.words(n)))?;
         if attr.has(Field::Raw) {
             body.u32().and_then(|size| body.bytes(size.into()))?;
         }
@@ -108,6 +121,8 @@ impl<'a> RawSample<'a> {
             time,
             cpu,
             period,
+            deferral_cookie: chain.pop_tagged(DEFERRED_MARKER),
+            deferred_chain: Words::default(),
             chain,
             branches,
             user_registers,
@@ -121,6 +136,22 @@ impl<'a> RawSample<'a> {
 
     pub fn weight(&self) -> Weight {
         Weight { samples: 1, period: self.period, latency: self.latency }
+    }
+
+    /// Leaf first, without the zeros that stand for unknown frames.
+    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+        let entry = |value: u64| match value as i64 {
+            -32 => Entry::Marker(Some(Mode::Hypervisor)),
+            -128 => Entry::Marker(Some(Mode::Kernel)),
+            -512 => Entry::Marker(Some(Mode::User)),
+            -2048 | -2176 => Entry::Marker(Some(Mode::GuestKernel)),
+            -2560 => Entry::Marker(Some(Mode::GuestUser)),
+            _ if value >= FIRST_MARKER => Entry::Marker(None),
+            _ => Entry::Address(value),
+        };
+        let entries = move |words: Words<'a>| words.iter().filter(|&value| value != 0).map(entry);
+        let user = self.deferral_cookie.map(|_| Entry::Marker(Some(Mode::User)));
+        entries(self.chain).chain(user).chain(entries(self.deferred_chain))
     }
 
     pub fn branch_count(&self) -> usize {

@@ -39,7 +39,8 @@ impl Printer<'_> {
             time: raw.time,
             cpu: raw.cpu,
             ip: Hex(raw.ip),
-            data_address: (raw.data_address != 0).then_some(Hex(raw.data_address)),
+            data_address: (entry.memory.is_some() && raw.data_address != 0)
+                .then_some(Hex(raw.data_address)),
             entry: StackEntry::new(self.profile, entry, raw.weight(), self.view),
             captured: self.explain.then_some(Frames(&self.profile.tables, entry.interrupt)),
             branches: raw.branches().map(branch).collect(),

@@ -36,14 +36,9 @@ impl Printer<'_> {
             (Verdict::Unchecked(Unchecked::NotPrecise), _) | (_, true) => {}
             (verdict, false) => write!(out, "[{}] ", verdict.name())?,
         }
-        if raw.data_address != 0 {
-            write!(out, "data={:#x} ", raw.data_address)?;
-        }
-        if let Some(class) = entry.memory.filter(|_| raw.data_source.is_some()) {
-            write!(out, "level={} ", DataSource(class.data_source).level().names().0)?;
-        }
-        if raw.latency != 0 {
-            write!(out, "latency={} ", raw.latency)?;
+        if let Some(class) = entry.memory {
+            let level = DataSource(class.data_source).level().names().0;
+            write!(out, "data={:#x} level={level} latency={}", raw.data_address, raw.latency)?;
         }
         writeln!(out)
     }
