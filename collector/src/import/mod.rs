@@ -24,7 +24,7 @@ use std::path::Path;
 use anyhow::Result;
 pub use format::{RawSample, is_perf_data};
 pub use reader::Import;
-pub use selection::{Args, Chain, is_short_for, seconds, split_events};
+pub use selection::{Args, Chain, TimeSpans, is_short_for, seconds, split_events};
 
 use crate::module::SearchPaths;
 use crate::sample::Recording;
