@@ -96,7 +96,7 @@ impl PerfFile {
         let mut fields = header.at(8)?;
         let (header_size, attr_size) = (fields.u64()?, fields.u64()?);
         let (attrs, data) = (section(&mut fields)?, section(&mut fields)?);
-        if header_size < FEATURE_BITS_OFFSET || data.start < header_size {
+        if header_size < FEATURE_BITS_OFFSET || data.start < header_size || attrs.is_empty() {
             return None;
         }
         self.read_attrs(attrs, attr_size, &mut metadata.attrs)?;
