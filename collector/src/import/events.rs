@@ -147,8 +147,9 @@ fn modifiers(attr: &Attr) -> String {
         letters.clear();
     }
     letters += &"p".repeat(attr.precise_level().into());
-    if attr.is(Flag::ExcludeHost) {
-        letters += &included(&[(Flag::ExcludeGuest, 'G')]);
+    // perf's rule for when the choice of host and guest is worth a mention.
+    if attr.is(Flag::ExcludeHost) || attr.is(Flag::ExcludeGuest) != letters.is_empty() {
+        letters += &included(&[(Flag::ExcludeHost, 'H'), (Flag::ExcludeGuest, 'G')]);
     }
     letters
 }

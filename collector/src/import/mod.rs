@@ -17,6 +17,8 @@ mod samples;
 mod selection;
 mod source;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod threads;
 
 use std::path::Path;

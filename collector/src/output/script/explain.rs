@@ -42,7 +42,7 @@ impl Printer<'_> {
             name = format!("{}…", &name[..end]).into();
         }
         let mark = if frame.inferred { " [inferred]" } else { "" };
-        format!("{:16x} {name:8}{mark}", frame.address)
+        format!("{:16x} {:8}", frame.address, name + mark)
     }
 }
 

@@ -1,10 +1,10 @@
-use collector::import::Import;
+use crate::import::Import;
 use perf_event_open_sys::bindings as sys;
 use proptest::prelude::*;
 
-use crate::heap::peak_of;
-use crate::writer::{Event, PID, Sample, Writer};
-use crate::{import, in_order, module, sample_count, seeded};
+use super::heap::peak_of;
+use super::writer::{Event, PID, Sample, Writer};
+use super::{import, in_order, module, sample_count, seeded};
 
 fn times_and_periods(import: &mut Import) -> Vec<(u64, u64)> {
     let mut seen = Vec::new();

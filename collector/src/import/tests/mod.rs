@@ -11,9 +11,9 @@ mod writer;
 
 use std::io::{Seek, Write};
 
-use collector::import::{Args, Import};
-use collector::module::SearchPaths;
-use collector::sample::{Address, Recording, Sample};
+use crate::import::{Args, Import};
+use crate::module::SearchPaths;
+use crate::sample::{Address, Recording, Sample};
 use proptest::test_runner::{Config, RngSeed};
 
 fn try_import(bytes: &[u8], args: &Args) -> anyhow::Result<Import> {

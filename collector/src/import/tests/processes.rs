@@ -1,5 +1,5 @@
-use crate::writer::{Event, IN_KERNEL, KERNEL, PID, Sample, Writer};
-use crate::{frames, import, in_order, module};
+use super::writer::{Event, IN_KERNEL, KERNEL, PID, Sample, Writer};
+use super::{frames, import, in_order, module};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -14,7 +14,7 @@ fn started() -> Writer {
 fn seen(writer: &Writer) -> Vec<String> {
     let mut import = import(&writer.file());
     let (samples, recording) = (in_order(&mut import), &import.recording);
-    let describe = |sample: &collector::sample::Sample| {
+    let describe = |sample: &crate::sample::Sample| {
         let task = recording.task(sample.task);
         format!("{} {} {}", task.pid, task.comm, module(recording, sample.ip))
     };

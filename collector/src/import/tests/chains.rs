@@ -1,9 +1,9 @@
-use collector::import::{Args, Chain};
-use collector::sample::{self, Address, ChainMethod, Recording, UnwindEnd};
+use crate::import::{Args, Chain};
+use crate::sample::{self, Address, ChainMethod, Recording, UnwindEnd};
 use perf_event_open_sys::bindings as sys;
 
-use crate::writer::{EXACT, Event, IN_KERNEL, IN_USER, KERNEL, PID, Sample, USER, Writer};
-use crate::{frames, import, in_order, module, try_import, values};
+use super::writer::{EXACT, Event, IN_KERNEL, IN_USER, KERNEL, PID, Sample, USER, Writer};
+use super::{frames, import, in_order, module, try_import, values};
 
 const IN_VMLINUX: u64 = 0xffff_ffff_8100_0000;
 const SKYLAKE: &str = "GenuineIntel,6,85,4";

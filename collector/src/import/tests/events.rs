@@ -1,14 +1,15 @@
-use collector::import::Args;
-use collector::sample::Sampling;
+use crate::import::Args;
+use crate::sample::Sampling;
 use perf_event_open_sys::bindings as sys;
 
-use crate::writer::{Event, Sample, Writer, id_of};
-use crate::{import, sample_count, try_import};
+use super::writer::{Event, Sample, Writer, id_of};
+use super::{import, sample_count, try_import};
 
 const SECOND: u64 = 1_000_000_000;
+const EXCLUDE_GUEST: u64 = 1 << 20;
 
 fn event(pmu_type: u32, config: u64) -> Event {
-    Event { pmu_type, config, ..Event::cycles() }
+    Event { pmu_type, config, flags: EXCLUDE_GUEST, ..Event::cycles() }
 }
 
 #[test]
@@ -72,7 +73,7 @@ fn times_are_selected_in_perfs_syntax() {
     assert_eq!(spans.map(seconds), [3, 2, 2, 2, 2, 10]);
     assert_eq!(["50%/1", "50%/2", "10%/1,10%/10", "1,2"].map(seconds), [5, 5, 2, 0]);
     for bad in ["", "5,4", "soon", "1.0000000001,", "50%/3", "-1,", "99999999999999,"] {
-        assert!(bad.parse::<collector::import::TimeSpans>().is_err(), "{bad}");
+        assert!(bad.parse::<crate::import::TimeSpans>().is_err(), "{bad}");
     }
 }
 

@@ -1,14 +1,14 @@
-use collector::import::Args;
-use collector::profile::Profile;
-use collector::sample::Recording;
-use collector::symbolize::Symbolizer;
+use crate::import::Args;
+use crate::profile::Profile;
+use crate::sample::Recording;
+use crate::symbolize::Symbolizer;
 use perf_event_open_sys::bindings as sys;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use crate::heap::peak_of;
-use crate::writer::{EXACT, Event, IN_USER, PID, Sample, Writer};
-use crate::{import, in_order, sample_count, seeded, try_import};
+use super::heap::peak_of;
+use super::writer::{EXACT, Event, IN_USER, PID, Sample, Writer};
+use super::{import, in_order, sample_count, seeded, try_import};
 
 const SAMPLES: u64 = 6;
 

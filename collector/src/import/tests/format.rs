@@ -1,9 +1,9 @@
-use collector::sample::{MemoryClass, Weight};
+use crate::sample::{MemoryClass, Weight};
 use perf_event_open_sys::bindings as sys;
 use proptest::prelude::*;
 
-use crate::writer::{Event, PID, Sample, Writer};
-use crate::{frames, import, in_order, module, sample_count, seeded, values};
+use super::writer::{Event, PID, Sample, Writer};
+use super::{frames, import, in_order, module, sample_count, seeded, values};
 
 const LOAD_FROM_L2: u64 = 0x2 | 0x22 << 5;
 const EVERY_FIELD: u32 = (1 << 25) - 1;
