@@ -3,6 +3,7 @@
 mod capture;
 mod command;
 mod events;
+mod import;
 mod kernels;
 mod privileges;
 mod targets;

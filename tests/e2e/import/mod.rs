@@ -25,7 +25,8 @@ fn parse(lines: &str) -> Vec<Line> {
 
 /// The samples, and the standard error.
 fn script(recording: &Path, flags: &[&str]) -> (Vec<Line>, String) {
-    let (stdout, stderr) = succeed(collector().args(["script", "--json"]).args(flags).arg(recording));
+    let (stdout, stderr) =
+        succeed(collector().args(["script", "--json"]).args(flags).arg(recording));
     (parse(&stdout), stderr)
 }
 

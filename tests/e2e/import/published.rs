@@ -32,7 +32,8 @@ fn index() -> Vec<Indexed> {
         let (samples, period) = (cells[1].parse().unwrap(), cells[2].parse().ok());
         Indexed { path: published(cells[0]), samples, period, perf_agrees: cells[3] == "yes" }
     };
-    let rows: Vec<_> = fs::read_to_string(published("index.tsv")).unwrap().lines().skip(1).map(row).collect();
+    let rows: Vec<_> =
+        fs::read_to_string(published("index.tsv")).unwrap().lines().skip(1).map(row).collect();
     assert!(!rows.is_empty());
     rows
 }
@@ -46,7 +47,8 @@ fn every_file_gives_the_samples_and_periods_of_its_index() {
         let listed = (lines.len() as u64, lines.iter().map(|line| line.entry.period).sum());
         assert_eq!(listed, (samples, period.unwrap_or(listed.1)), "{path:?}");
         let events = report(&path).0.events;
-        let reported = events.iter().fold((0, 0), |sum, it| (sum.0 + it.samples, sum.1 + it.period));
+        let reported =
+            events.iter().fold((0, 0), |sum, it| (sum.0 + it.samples, sum.1 + it.period));
         assert_eq!(reported, listed, "{path:?}");
     }
 }
@@ -61,7 +63,9 @@ fn events_threads_and_periods_are_those_of_perf_script() {
         let tidy = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
         let theirs = perf_script(&file.path, "comm,tid,event");
         let mut theirs: Vec<_> = theirs.lines().map(tidy).collect();
-        let describe = |Line { tid, entry, .. }: &Line| tidy(&format!("{} {tid} {}:", entry.comm, entry.event));
+        let describe = |Line { tid, entry, .. }: &Line| {
+            tidy(&format!("{} {tid} {}:", entry.comm, entry.event))
+        };
         let mut ours: Vec<_> = script(&file.path, &[]).0.iter().map(describe).collect();
         theirs.sort();
         ours.sort();
@@ -106,16 +110,25 @@ fn memory_totals_are_those_of_perf_mem_report() {
 fn branches_are_those_of_perf_script() {
     require!(are_present(), ABSENT);
     require!(has_program("perf"), "needs perf");
-    for name in ["intel-skl-pebs-lbr", "intel-snb-raw-callchain-lbr", "amd-branch-stack", "arm64-etm-branch-hw-index"] {
+    for name in [
+        "intel-skl-pebs-lbr",
+        "intel-snb-raw-callchain-lbr",
+        "amd-branch-stack",
+        "arm64-etm-branch-hw-index",
+    ] {
         let path = published(&format!("{name}.data"));
         let theirs = perf_script(&path, "brstack");
         let ends = |entry: &str| entry.split('/').take(2).map(hex).collect::<Vec<_>>();
         let mut theirs: Vec<_> = theirs.split_whitespace().map(ends).collect();
-        assert_eq!(report(&path).0.events.last().unwrap().other["counters"]["branch_records"], theirs.len());
+        assert_eq!(
+            report(&path).0.events.last().unwrap().other["counters"]["branch_records"],
+            theirs.len()
+        );
         theirs.retain(|ends| ends != &[0, 0]);
         let (lines, _) = script(&path, &[]);
         let ours = lines.iter().filter_map(|line| line.entry.other.get("branches")?.as_array());
-        let ours = ours.flatten().map(|it| ["from", "to"].map(|end| hex(it[end].as_str().unwrap())));
+        let ours =
+            ours.flatten().map(|it| ["from", "to"].map(|end| hex(it[end].as_str().unwrap())));
         assert!(ours.eq(theirs.iter().map(|ends| [ends[0], ends[1]])), "{name}");
     }
 }
@@ -125,7 +138,9 @@ fn an_lbr_call_stack_gives_deep_stacks() {
     require!(are_present(), ABSENT);
     let (profile, _) = report(&published("intel-hsw-pebs-lbr-callstack.data"));
     let user_frames = |stack: &collector_tests::Stack| {
-        let mapped = |frame: &&collector_tests::Frame| frame.module.as_ref().is_some_and(|it| it.starts_with('/'));
+        let mapped = |frame: &&collector_tests::Frame| {
+            frame.module.as_ref().is_some_and(|it| it.starts_with('/'))
+        };
         stack.stack.iter().filter(mapped).count()
     };
     let deep = profile.percent(|stack| user_frames(stack) >= 5);
@@ -135,9 +150,10 @@ fn an_lbr_call_stack_gives_deep_stacks() {
 #[test]
 fn without_binaries_only_what_addresses_prove_is_flagged() {
     require!(are_present(), ABSENT);
-    for (name, program) in
-        [("intel-lnl-pebs-skid.data", "kl_profile"), ("intel-hsw-pebs-lbr-callstack.data", "sqlite-bench")]
-    {
+    for (name, program) in [
+        ("intel-lnl-pebs-skid.data", "kl_profile"),
+        ("intel-hsw-pebs-lbr-callstack.data", "sqlite-bench"),
+    ] {
         let (lines, _) = script(&published(name), &["--explain"]);
         let mut proven = 0;
         for Line { entry, ip, .. } in &lines {
@@ -153,7 +169,8 @@ fn without_binaries_only_what_addresses_prove_is_flagged() {
         }
         assert!(proven > 0, "{name}");
         let (_, printed) = report(&published(name));
-        let names_it = |line: &str| line.contains(&format!("/{program}")) && line.contains("missing");
+        let names_it =
+            |line: &str| line.contains(&format!("/{program}")) && line.contains("missing");
         assert!(printed.lines().any(names_it), "{printed}");
     }
 }

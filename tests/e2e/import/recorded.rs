@@ -37,7 +37,11 @@ impl Session {
     fn perf_record(&self, flags: &[&str], milliseconds: &str) -> Command {
         let mut perf = Command::new("perf");
         perf.args(["record", "-q", "--no-buildid-cache", "--no-bpf-event", "-ecpu-clock", "-F999"]);
-        perf.args(flags).arg(&self.workload).arg(milliseconds).current_dir(self.folder.path());
+        perf.arg("-operf.data")
+            .args(flags)
+            .arg(&self.workload)
+            .arg(milliseconds)
+            .current_dir(self.folder.path());
         perf
     }
 
@@ -50,7 +54,10 @@ impl Session {
 
 /// perf gives a file offset for a frame in a file, and the address for any other.
 fn as_perf_prints(frame: &Frame) -> u64 {
-    frame.other.get("offset").map_or_else(|| frame.address(), |offset| hex(offset.as_str().unwrap()))
+    frame
+        .other
+        .get("offset")
+        .map_or_else(|| frame.address(), |offset| hex(offset.as_str().unwrap()))
 }
 
 /// Our samples with perf's frames for each. Threads, times and periods must agree.
@@ -62,9 +69,9 @@ fn beside_perf(session: &Session, ours: Vec<Line>) -> Vec<(Line, Vec<u64>)> {
         let Line { tid, time, entry, .. } = &line;
         let (seconds, nanoseconds) = (time / 1_000_000_000, time % 1_000_000_000);
         let heading = format!("{} {tid} {seconds}.{nanoseconds:09}: {}", entry.comm, entry.period);
-        let mut words = theirs.split_whitespace();
-        assert_eq!(words.by_ref().take(4).collect::<Vec<_>>().join(" "), heading);
-        (line, words.map(hex).filter(|&address| address != 0).collect())
+        let mut rows = theirs.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
+        assert_eq!(rows.next().unwrap().join(" "), heading);
+        (line, rows.map(|row| hex(row[0])).filter(|&address| address != 0).collect())
     };
     ours.into_iter().zip(theirs).map(pair).collect()
 }
@@ -85,7 +92,9 @@ fn frame_pointer_chains_are_perfs_but_for_restored_callers() {
         let (profile, _) = report(&session.data);
         let whole = profile.percent_of(
             |stack| stack.functions()[0] == "leaf",
-            |stack| stack.has_path(&["descend", "leaf"]) && stack.has_path(&["main", "work", "descend"]),
+            |stack| {
+                stack.has_path(&["descend", "leaf"]) && stack.has_path(&["main", "work", "descend"])
+            },
         );
         assert!(whole > 99.0, "{flags:?}: {whole}");
     }
@@ -116,9 +125,12 @@ fn stack_dumps_unwind_to_perfs_frames() {
 fn a_pipe_is_read_from_standard_input() {
     require!(can_record(), NEEDS);
     let session = Session::new("-fno-omit-frame-pointer");
-    succeed(session.perf_record(&["-g", "-o-"], "300").stdout(File::create(&session.data).unwrap()));
+    succeed(
+        session.perf_record(&["-g", "-o-"], "300").stdout(File::create(&session.data).unwrap()),
+    );
     let piped = |arguments: &[&str]| {
-        let mut cat = Background::start(Command::new("cat").arg(&session.data).stdout(Stdio::piped()));
+        let mut cat =
+            Background::start(Command::new("cat").arg(&session.data).stdout(Stdio::piped()));
         succeed(collector().args(arguments).stdin(cat.0.stdout.take().unwrap())).0
     };
     assert_walks_agree(&session, parse(&piped(&["script", "--json", "-"])));
@@ -132,7 +144,9 @@ fn a_killed_perf_leaves_its_samples() {
     let mut command = session.perf_record(&["-g", "-m4"], "20000");
     let mut perf = Background::start(command.process_group(0));
     let deadline = Instant::now() + Duration::from_secs(20);
-    while fs::metadata(&session.data).map_or(0, |it| it.len()) < 100_000 && Instant::now() < deadline {
+    while fs::metadata(&session.data).map_or(0, |it| it.len()) < 100_000
+        && Instant::now() < deadline
+    {
         std::thread::sleep(Duration::from_millis(20));
     }
     kill_process_group(Pid::from_child(&perf.0), Signal::KILL).unwrap();
