@@ -68,8 +68,13 @@ impl Chains {
             return (method, end);
         }
         if at.attr.records_branches(BranchFilter::CallStack) && at.raw.branches().next().is_some() {
+            method =
+                match (at.is_precise && self.frames.is_empty(), self.recorder.has_adaptive_pebs) {
+                    (false, _) => ChainMethod::Whole,
+                    (true, true) => ChainMethod::RecordRegisters,
+                    (true, false) => ChainMethod::IpOnTop,
+                };
             end = self.follow_call_stack(ip, user_start, at).or(end);
-            method = ChainMethod::Whole;
         } else if let Some(registers) = at.raw.user_registers
             && at.attr.has(Field::UserStack)
             && user_start.is_none_or(|start| start + 1 == self.frames.len())

@@ -7,7 +7,7 @@ use super::selection::{is_short_for, split_events};
 use crate::sample::{Event, Sampling};
 
 const HARDWARE: u32 = 0;
-const SOFTWARE: u32 = 1;
+pub const SOFTWARE: u32 = 1;
 const TRACEPOINT: u32 = 2;
 const CACHE: u32 = 3;
 const RAW: u32 = 4;

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::format::{Metadata, Mode};
+use super::events::SOFTWARE;
+use super::format::{Attr, Metadata, Mode, RawSample};
 use crate::sample::Architecture;
 
 /// Later kernels leave the interrupt's IP at the top of a precise sample's chain.
@@ -39,6 +40,13 @@ impl Recorder {
             has_adaptive_pebs: has_adaptive_pebs(cpu_id).unwrap_or(false),
             is_amd: cpu_id.starts_with("AuthenticAMD") || cpu_id.starts_with("HygonGenuine"),
         }
+    }
+
+    /// Whether a sample that was asked to be precise has a record apart from its interrupt.
+    /// Software events and most other architectures accept the request and ignore it.
+    pub fn is_precise(self, raw: &RawSample, attr: &Attr) -> bool {
+        let is_x86 = self.architecture == Architecture::X86_64 || self.is_32_bit_x86;
+        raw.exact || is_x86 && attr.pmu_type != SOFTWARE
     }
 
     /// The mode of an address that no marker precedes. Some kernels label a precise sample with
