@@ -133,11 +133,11 @@ impl Chains {
         }
     }
 
-    /// On a precise event, the user registers hold the sample IP, not the interrupt's.
+    /// Where a precise sample IP is in user code, the user registers hold it, not the interrupt's.
     fn dump_method(&self, ip: Address, at: &Context) -> ChainMethod {
         let from_record = self.recorder.has_adaptive_pebs
             || !self.recorder.is_amd && at.attr.has(Field::InterruptRegisters);
-        match (at.is_precise && !ip.kernel && self.frames.is_empty(), from_record) {
+        match (at.is_precise && !ip.kernel, from_record) {
             (false, _) => ChainMethod::Whole,
             (true, true) => ChainMethod::RecordRegisters,
             (true, false) => ChainMethod::MixedMoments,

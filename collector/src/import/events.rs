@@ -88,11 +88,9 @@ fn describe(attr: &Attr, metadata: &Metadata) -> Event {
         || lower_case.contains("cpu_clk_unhalted")
         || (lower_case.starts_with("ibs_op") && !lower_case.contains("cnt_ctl=1"));
     let sampling = if attr.is(Flag::Frequency) { Sampling::Frequency } else { Sampling::Period };
-    // IBS is precise by nature, also when it is asked for by name with no level.
-    let is_ibs = metadata.pmu_names.get(&attr.pmu_type).is_some_and(|pmu| pmu.starts_with("ibs_"));
     Event {
         name,
-        precise_level: attr.precise_level().max(2 * u8::from(is_ibs)),
+        precise_level: attr.precise_level(),
         is_clock,
         measures_time: is_clock || counts_cycles,
         sampling: (attr.rate != 0).then(|| sampling(attr.rate)),

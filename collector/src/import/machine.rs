@@ -6,20 +6,9 @@ use super::format::{Comm, Fork, Kind, Metadata, Mmap, Mode, Record};
 use super::survey::KERNEL;
 use super::threads::Threads;
 use crate::HashMap;
-use crate::module::{Module, ModuleKind, RecordedFile, RecordedModules};
+use crate::module::{Module, ModuleKind, RecordedFile, RecordedModules, path};
 use crate::process::{AddressSpace, Mapping, Processes};
 use crate::sample::{Address, MappingId, Recording};
-
-const ANONYMOUS: [&[u8]; 8] = [
-    b"//anon",
-    b"[heap]",
-    b"[stack",
-    b"[anon:",
-    b"[anon_shmem:",
-    b"/dev/zero",
-    b"/anon_hugepage",
-    b"/SYSV",
-];
 
 /// The modules of a recording, which stay the same objects from one reading to the next.
 pub struct Modules {
@@ -166,8 +155,13 @@ impl<'a> Machine<'a> {
     }
 
     fn map(&mut self, mmap: &Mmap) {
-        let is_anonymous = ANONYMOUS.iter().any(|prefix| mmap.path.starts_with(prefix));
-        let file = RecordedFile { pid: is_anonymous.then_some(mmap.pid), ..self.file(mmap) };
+        let mut file = self.file(mmap);
+        // A JIT compiler that maps its code twice, to write and to run, does so with a memfd.
+        let is_compiled = match path::anonymous_region(mmap.path) {
+            Some(region) => !path::is_kernel_provided(region),
+            None => path::is_memfd(mmap.path) && file.build_id.is_none(),
+        };
+        file.pid = (mmap.executable && is_compiled).then_some(mmap.pid);
         let module = self.modules.recorded.user(&file);
         let offset = match module.kind {
             ModuleKind::File => mmap.offset,
@@ -196,7 +190,7 @@ impl<'a> Machine<'a> {
 
     fn file(&self, mmap: &Mmap) -> RecordedFile {
         let path = match mmap.path {
-            b"[vdso]" => crate::module::path::vdso_name(mmap.start).as_bytes(),
+            b"[vdso]" => path::vdso_name(mmap.start).as_bytes(),
             path => path,
         };
         let by_path = || self.metadata.build_ids.get(path).cloned();

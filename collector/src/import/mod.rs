@@ -3,6 +3,7 @@
 //! The file is streamed, never held. A survey reads it once for its events, build ids and times;
 //! a replay then goes through it in time order, following processes and counting samples.
 
+mod absent;
 mod chain;
 mod deferred;
 mod events;

@@ -15,7 +15,7 @@ use super::replay::{Findings, Replay};
 use super::samples::Samples;
 use super::selection::{Args, Chain, Times, seconds};
 use super::survey::{KERNEL, Survey};
-use super::{events, source};
+use super::{absent, events, source};
 use crate::module::{RecordedKernel, RecordedModules, SearchPaths};
 use crate::sample::{Architecture, ChainMethod, Origin, Recording};
 
@@ -78,7 +78,11 @@ impl Import {
             reference: survey.kernel_reference.clone(),
         };
         let architecture = metadata.architecture.as_deref().unwrap_or_default();
-        let recorded = RecordedModules::new(search.clone(), kernel)?.on_architecture(architecture);
+        let mut recorded =
+            RecordedModules::new(search.clone(), kernel)?.on_architecture(architecture);
+        for (&address, (length, name)) in &survey.kernel_programs {
+            recorded.kernel_symbol_changed(address, Some((*length, name)));
+        }
         let modules = Modules::new(recorded, &metadata);
         let recorder = Recorder::new(&metadata);
         let method = match args.chain {
@@ -158,6 +162,7 @@ impl Reader {
             let notice = format!("No sample was selected: their times go from {first} to {last}.");
             recording.notices.push(notice);
         }
+        recording.notices.extend(absent::notice(recording));
         let has_dumps = self.metadata.attrs.list.iter().any(|attr| attr.has(Field::UserStack));
         if has_dumps && recording.architecture != Architecture::X86_64 {
             let notice = "Stack dumps are unwound for x86-64 only; record with `--call-graph fp`.";

@@ -42,11 +42,13 @@ impl Recorder {
         }
     }
 
-    /// Whether a sample that was asked to be precise has a record apart from its interrupt.
-    /// Software events and most other architectures accept the request and ignore it.
+    /// Whether the sample IP is from another moment than the chain. Software events and most
+    /// architectures accept `precise_ip` and ignore it; PowerPC latches the IP unasked.
     pub fn is_precise(self, raw: &RawSample, attr: &Attr) -> bool {
         let is_x86 = self.architecture == Architecture::X86_64 || self.is_32_bit_x86;
-        raw.exact || is_x86 && attr.pmu_type != SOFTWARE
+        let latches =
+            is_x86 && attr.precise_level() > 0 || self.architecture == Architecture::PowerPc;
+        raw.exact || latches && attr.pmu_type != SOFTWARE
     }
 
     /// The mode of an address that no marker precedes. Some kernels label a precise sample with

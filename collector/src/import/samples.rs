@@ -48,7 +48,7 @@ impl Samples {
     ) -> usize {
         let task = machine.threads.task(raw.pid, raw.tid, recording);
         let described = &recording.events[usize::from(event)];
-        let is_precise = described.precise_level > 0 && self.recorder.is_precise(raw, attr);
+        let is_precise = self.recorder.is_precise(raw, attr);
         // DWARF mode asks for data addresses with every event, though cycles have no use for them.
         let memory =
             memory_class(raw).filter(|_| !(described.measures_time && attr.has(Field::UserStack)));

@@ -16,7 +16,7 @@ pub fn vdso_name(start: u64) -> &'static str {
 }
 
 /// The name to show for memory that has no file behind it.
-pub(super) fn anonymous_region(path: &[u8]) -> Option<&'static str> {
+pub fn anonymous_region(path: &[u8]) -> Option<&'static str> {
     let named = ["[heap]", "[vvar]", "[vsyscall]", "[uprobes]"];
     let unnamed = ["[", "//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "anon_inode:"];
     match path {
@@ -30,11 +30,11 @@ pub(super) fn anonymous_region(path: &[u8]) -> Option<&'static str> {
 }
 
 /// Code that the kernel put there, which no perf map lists.
-pub(super) fn is_kernel_provided(region: &str) -> bool {
+pub fn is_kernel_provided(region: &str) -> bool {
     matches!(region, "[vsyscall]" | "[uprobes]")
 }
 
-pub(super) fn is_memfd(path: &[u8]) -> bool {
+pub fn is_memfd(path: &[u8]) -> bool {
     path.starts_with(b"/memfd:")
 }
 

@@ -4,6 +4,7 @@ use super::cursor::{Cursor, Endian, Words};
 
 pub(super) const HEADER_SIZE: usize = 8;
 const PROT_EXEC: u32 = 4;
+const SYMBOL_UNLOADED: u16 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kind(pub u32);
@@ -158,6 +159,13 @@ impl<'a> Record<'a> {
         let mut body = self.body();
         let (pid, tid) = (body.u32()?, body.u32()?);
         Some(Comm { pid, tid, name: body.text(), is_exec: self.misc_bit(13) })
+    }
+
+    /// The address, length and name of code that the kernel loaded; `None` if it unloaded some.
+    pub fn loaded_kernel_symbol(self) -> Option<(u64, u32, &'a [u8])> {
+        let mut body = self.body();
+        let (address, length, _type, flags) = (body.u64()?, body.u32()?, body.u16()?, body.u16()?);
+        (flags & SYMBOL_UNLOADED == 0).then(|| (address, length, body.text()))
     }
 
     pub fn deferred_chain(self) -> Option<Words<'a>> {

@@ -114,3 +114,25 @@ fn a_file_with_another_build_id_is_not_used() {
     assert!(is_used(None));
     assert!(!is_used(Some([0xab; 20])));
 }
+
+#[test]
+fn bpf_programs_are_named_from_the_recording() {
+    let program = 0xffff_ffff_c100_0000;
+    let mut writer = started();
+    let body = writer.bytes().words(&[program]).halves(&[0x80, 1]).text("bpf_prog_1_filter");
+    writer.side(17, 0, 0, 3, body);
+    writer.sample(Sample { misc: IN_KERNEL, ip: program + 8, chain: vec![], ..at(5, PID, PID) });
+    let recording = import(&writer.file()).recording;
+    let (_, kernel) = recording.mappings().next().unwrap();
+    assert_eq!(kernel.module.raw_symbol_name(program + 8).as_deref(), Some("bpf_prog_1_filter"));
+}
+
+#[test]
+fn missing_files_are_named_by_their_share() {
+    let mut writer = started();
+    writer.mmap(3, PID, 0x2000, "/absent/zlib");
+    writer.mmap(3, PID, 0x3000, "/absent/unused");
+    writer.sample(Sample::user(5, &[0x2100, 0x1100]));
+    let notices = import(&writer.file()).recording.notices;
+    assert!(notices[0].contains(": /absent/zlib, /absent/parent. Pass --symfs"), "{notices:?}");
+}
