@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use collector_tests::{has_program, require, succeed};
+use collector_tests::{Frame, has_program, require, succeed};
 
 use super::{Line, hex, perf_script, report, script};
 
@@ -136,15 +136,19 @@ fn branches_are_those_of_perf_script() {
 #[test]
 fn an_lbr_call_stack_gives_deep_stacks() {
     require!(are_present(), ABSENT);
-    let (profile, _) = report(&published("intel-hsw-pebs-lbr-callstack.data"));
-    let user_frames = |stack: &collector_tests::Stack| {
-        let mapped = |frame: &&collector_tests::Frame| {
-            frame.module.as_ref().is_some_and(|it| it.starts_with('/'))
+    let (lines, _) =
+        script(&published("intel-hsw-pebs-lbr-callstack.data"), &["--stacks=interrupt"]);
+    let mut deep = 0;
+    for Line { entry, .. } in &lines {
+        let Some(calls) = entry.other.get("branches").and_then(|it| it.as_array()) else {
+            continue;
         };
-        stack.stack.iter().filter(mapped).count()
-    };
-    let deep = profile.percent(|stack| user_frames(stack) >= 5);
-    assert!(deep > 80.0, "{deep}");
+        let calls: Vec<_> = calls.iter().map(|call| hex(call["from"].as_str().unwrap())).collect();
+        let user = entry.stack.iter().filter(|frame| !frame.is_kernel()).map(Frame::address);
+        assert_eq!(user.skip(1).collect::<Vec<_>>(), calls, "{entry:?}");
+        deep += usize::from(calls.len() >= 4);
+    }
+    assert!(deep > lines.len() / 2, "{deep} of {}", lines.len());
 }
 
 #[test]
