@@ -176,10 +176,10 @@ impl Reader {
             wall.checked_add(Duration::from_nanos(first.saturating_sub(reference)))
         });
         let target = match self.metadata.command_line.split_first() {
-            Some((program, arguments)) => {
+            Some((program, arguments)) if !arguments.is_empty() => {
                 format!("{} {}", program.rsplit('/').next().unwrap_or(program), arguments.join(" "))
             }
-            None => "a perf recording".into(),
+            _ => "a perf recording".into(),
         };
         Origin { target, started, duration: Duration::from_nanos(last.saturating_sub(first)) }
     }
