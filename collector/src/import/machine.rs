@@ -14,7 +14,9 @@ use crate::sample::{Address, MappingId, Recording};
 pub struct Modules {
     recorded: RecordedModules,
     kernel_parts: HashMap<RecordedFile, Arc<Module>>,
-    /// Holds every kernel address that no module claims: BPF programs and trampolines too.
+    /// BPF programs and trampolines, by address, length and name.
+    kernel_programs: HashMap<(u64, u32, String), Mapping>,
+    /// Holds every kernel address that nothing else claims.
     kernel: Mapping,
     hypervisor: Mapping,
     guest_kernel: Mapping,
@@ -35,6 +37,7 @@ impl Modules {
             guest_kernel: opaque("[guest.kernel]", ModuleKind::Kernel),
             guest_user: opaque("[guest]", ModuleKind::Anonymous),
             kernel_parts: HashMap::default(),
+            kernel_programs: HashMap::default(),
             recorded,
         }
     }
@@ -94,21 +97,14 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// `None` if the record is too short for its kind.
+    /// `None` if the record is too short for its kind, or changes nothing.
     pub fn apply(&mut self, time: u64, record: Record) -> Option<()> {
         self.now = self.now.max(time);
         match (record.kind, record.mode()) {
             (Kind::MMAP | Kind::MMAP2, Mode::GuestKernel | Mode::GuestUser) => {}
             (Kind::MMAP | Kind::MMAP2, Mode::Kernel) => self.map_kernel(&record.mmap()?),
             (Kind::MMAP | Kind::MMAP2, _) => self.map(&record.mmap()?),
-            (Kind::KSYMBOL, _) => {
-                if let (start, length, name, true) = record.kernel_symbol()? {
-                    let name = String::from_utf8_lossy(name);
-                    self.kernel_modules
-                        .map(Mapping::of_kernel_program(start, length, &name), self.now);
-                    self.epochs = HashMap::default();
-                }
-            }
+            (Kind::KSYMBOL, _) => self.load_program(record.loaded_kernel_symbol()?),
             (Kind::COMM, _) => self.rename(&record.comm()?),
             (Kind::FORK, _) => self.fork(&record.fork()?),
             (Kind::EXIT, _) => self.threads.exit(record.fork()?.tid, self.now),
@@ -185,6 +181,15 @@ impl<'a> Machine<'a> {
         let (start, end) = (mmap.start, mmap.start.saturating_add(mmap.length));
         let mapping = Mapping { start, end, offset: start, executable: true, module };
         self.kernel_modules.map(mapping, self.now);
+        self.epochs = HashMap::default();
+    }
+
+    fn load_program(&mut self, (start, length, name): (u64, u32, &[u8])) {
+        let key = (start, length, String::from_utf8_lossy(name).into_owned());
+        let create =
+            |(_, _, name): &(_, _, String)| Mapping::of_kernel_program(start, length, name);
+        let mapping = self.modules.kernel_programs.entry(key).or_insert_with_key(create);
+        self.kernel_modules.map(mapping.clone(), self.now);
         self.epochs = HashMap::default();
     }
 

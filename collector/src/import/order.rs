@@ -35,8 +35,14 @@ impl Clock {
     /// `None` for a record whose place in time does not matter.
     fn stamp(&mut self, record: Record, attrs: &Attrs) -> Option<(u64, usize)> {
         use Kind as K;
-        let (K::SAMPLE | K::MMAP | K::MMAP2 | K::COMM | K::FORK | K::EXIT | K::DEFERRED_CHAIN) =
-            record.kind
+        let (K::SAMPLE
+        | K::MMAP
+        | K::MMAP2
+        | K::COMM
+        | K::FORK
+        | K::EXIT
+        | K::KSYMBOL
+        | K::DEFERRED_CHAIN) = record.kind
         else {
             return None;
         };

@@ -78,11 +78,7 @@ impl Import {
             reference: survey.kernel_reference.clone(),
         };
         let architecture = metadata.architecture.as_deref().unwrap_or_default();
-        let mut recorded =
-            RecordedModules::new(search.clone(), kernel)?.on_architecture(architecture);
-        for (&address, (length, name)) in &survey.kernel_programs {
-            recorded.kernel_symbol_changed(address, Some((*length, name)));
-        }
+        let recorded = RecordedModules::new(search.clone(), kernel)?.on_architecture(architecture);
         let modules = Modules::new(recorded, &metadata);
         let recorder = Recorder::new(&metadata);
         let method = match args.chain {

@@ -6,7 +6,6 @@ use anyhow::{Result, ensure};
 
 use super::format::{Damage, Kind, Metadata, Mode, PerfFile};
 use super::order::Timetable;
-use crate::IndexMap;
 
 pub const KERNEL: &[u8] = b"[kernel.kallsyms]";
 
@@ -17,8 +16,6 @@ pub struct Survey {
     pub span: Option<RangeInclusive<u64>>,
     /// A kernel symbol and its address at the time.
     pub kernel_reference: Option<(String, u64)>,
-    /// The length and name of BPF programs and trampolines by address.
-    pub kernel_programs: IndexMap<u64, (u32, String)>,
     pub warnings: Vec<String>,
 }
 
@@ -44,13 +41,6 @@ impl Survey {
                             .then(|| (String::from_utf8_lossy(symbol).into_owned(), mmap.offset));
                         let build_id = mmap.build_id.map(|id| (KERNEL.to_vec(), id.to_vec()));
                         metadata.build_ids.extend(build_id);
-                    }
-                }
-                (Kind::KSYMBOL, _) => {
-                    if let Some((address, length, name)) = record.loaded_kernel_symbol() {
-                        survey
-                            .kernel_programs
-                            .insert(address, (length, String::from_utf8_lossy(name).into()));
                     }
                 }
                 (Kind::AUXTRACE, _) => has_trace = true,

@@ -122,8 +122,9 @@ fn bpf_programs_are_named_from_the_recording() {
     let body = writer.bytes().words(&[program]).halves(&[0x80, 1]).text("bpf_prog_1_filter");
     writer.side(17, 0, 0, 3, body);
     writer.sample(Sample { misc: IN_KERNEL, ip: program + 8, chain: vec![], ..at(5, PID, PID) });
-    let recording = import(&writer.file()).recording;
-    let (_, kernel) = recording.mappings().next().unwrap();
+    let mut import = import(&writer.file());
+    let sample = in_order(&mut import).remove(0);
+    let kernel = import.recording.mapping(sample.ip.mapping.unwrap());
     assert_eq!(kernel.module.raw_symbol_name(program + 8).as_deref(), Some("bpf_prog_1_filter"));
 }
 
