@@ -35,7 +35,7 @@ pub struct Exit {
 #[derive(Default)]
 pub struct Ascent {
     steps: Vec<Step>,
-    /// The steps that come back to a call in each function.
+    /// The steps that come back to a call in each function, the likeliest first.
     returns: HashMap<FunctionId, Vec<u32>>,
     /// The likeliest exits, best first.
     pub first_exits: Vec<Exit>,
@@ -80,6 +80,11 @@ impl Ascent {
                 }
             }
         }
+        let weight = |id: &u32| ascent.steps[*id as usize].weight;
+        ascent
+            .returns
+            .values_mut()
+            .for_each(|ids| ids.sort_by(|one, other| weight(other).total_cmp(&weight(one))));
         ascent
     }
 

@@ -36,8 +36,15 @@ struct Search<'s, 'r> {
     ip: Place,
     /// The weight of running from the sample IP out of its function, and the ways on from there.
     way_out: Option<(f32, Rc<Ascent>)>,
-    paths: Vec<Path>,
+    /// Turns a weight into a chance.
+    scale: f32,
+    /// Weights below this are not followed.
+    floor: f32,
+    found: Found<'s, 'r>,
 }
+
+/// Takes a path, and tells the least chance that is still of interest.
+type Found<'s, 'r> = &'s mut dyn FnMut(Path, &mut Program<'r>) -> f32;
 
 impl Explorer {
     pub fn new(skid: Skid) -> Self {
@@ -54,7 +61,14 @@ impl Explorer {
         self.walker.weight_at(&trail, ip.offset, program)
     }
 
-    pub fn paths(&mut self, ip: &Frame, late: &Late, program: &mut Program) -> Vec<Path> {
+    pub fn explore<'r>(
+        &mut self,
+        ip: &Frame,
+        late: &Late,
+        least: f32,
+        program: &mut Program<'r>,
+        found: Found<'_, 'r>,
+    ) {
         let (survival, walker) = (self.walker.skid.survival(), &mut self.walker);
         let exit = walker.before_exit(ip.function(), program);
         let leaving = walker.weight_at(&exit, ip.place.offset, program);
@@ -62,11 +76,13 @@ impl Explorer {
             let ascend = || Rc::new(Ascent::from(ip.function(), walker, program));
             (leaving, Rc::clone(self.ascents.entry(ip.function()).or_insert_with(ascend)))
         });
-        let mut search = Search { walker, program, ip: ip.place, way_out, paths: Vec::new() };
+        let scale = late.chance * (1.0 - survival) / survival;
+        let floor = NEGLIGIBLE.max(least / scale);
+        let mut search = Search { walker, program, ip: ip.place, way_out, scale, floor, found };
         let mut weight = 1.0;
         for (level, frame) in late.frames.iter().enumerate() {
             let is_boundary = level > 0 && !frame.address.is_return;
-            if weight < NEGLIGIBLE || is_boundary || frame.address.kernel != ip.address.kernel {
+            if weight < search.floor || is_boundary || frame.address.kernel != ip.address.kernel {
                 break;
             }
             let trail = search.walker.before(frame.place, level > 0, search.program);
@@ -76,16 +92,14 @@ impl Explorer {
                 late.frames.get(level + 1).and_then(|next| search.program.call_at(next.place));
             search.before_tail_calls(frame.function(), call, weight, level + 1, MAX_TAIL_CALLS);
         }
-        let scale = late.chance * (1.0 - survival) / survival;
-        search.paths.iter_mut().for_each(|path| path.chance *= scale);
-        search.paths
     }
 }
 
 impl Search<'_, '_> {
-    fn add(&mut self, calls: Vec<Place>, kept_from: usize, chance: f32, is_learned: bool) {
-        if chance >= NEGLIGIBLE {
-            self.paths.push(Path { calls, kept_from, chance, is_learned });
+    fn add(&mut self, calls: Vec<Place>, kept_from: usize, weight: f32, is_learned: bool) {
+        if weight >= self.floor {
+            let path = Path { calls, kept_from, chance: weight * self.scale, is_learned };
+            self.floor = NEGLIGIBLE.max((self.found)(path, self.program) / self.scale);
         }
     }
 
@@ -97,12 +111,16 @@ impl Search<'_, '_> {
         }
         let Some((leaving, ascent)) = self.way_out.clone() else { return };
         let weight = weight * leaving;
-        if weight < NEGLIGIBLE {
+        if weight < self.floor {
             return;
         }
         for (id, step) in ascent.returns_to(function) {
+            if weight * step.weight * trail.most_after_call() < self.floor {
+                break;
+            }
+
             let chance = weight * step.weight * trail.after_call(step.site, self.program);
-            if chance >= NEGLIGIBLE {
+            if chance >= self.floor {
                 self.add(
                     ascent.calls_up_to(Some(id), self.program),
                     kept_from,
@@ -115,14 +133,11 @@ impl Search<'_, '_> {
             return;
         }
         // The function may be a target of some pointer that no chain shows it under.
-        for (site, after) in trail.calls() {
-            if weight * after < NEGLIGIBLE || self.program.site(site).is_tail {
-                continue;
-            }
+        for (site, after) in trail.open_calls() {
             for exit in &ascent.first_exits {
-                let guess = self.program.chance_unseen(site, exit.function);
-                let chance = weight * after * exit.weight * guess;
-                if chance >= NEGLIGIBLE && self.program.landing(site, exit.function).is_none() {
+                let chance =
+                    weight * after * exit.weight * self.program.chance_as_target(exit.function);
+                if chance >= self.floor && self.program.landing(site, exit.function).is_none() {
                     let mut calls = ascent.calls_up_to(exit.below, self.program);
                     calls.push(self.program.site(site).place);
                     self.add(calls, kept_from, chance, exit.is_learned);
@@ -140,7 +155,7 @@ impl Search<'_, '_> {
         kept_from: usize,
         depth: u32,
     ) {
-        if depth == 0 || weight < NEGLIGIBLE {
+        if depth == 0 || weight < self.floor {
             return;
         }
         for (jump, chance) in self.tail_calls_to(function) {
@@ -169,9 +184,7 @@ impl Search<'_, '_> {
 
     /// The known ones, and any computed jump of the sample IP's own function.
     fn tail_calls_to(&mut self, function: FunctionId) -> Vec<(SiteId, f32)> {
-        let known = self.program.callers(function).into_iter();
-        let mut jumps: Vec<_> = known.map(|(site, landing)| (site, landing.chance)).collect();
-        jumps.retain(|(site, _)| self.program.site(*site).is_tail);
+        let mut jumps = self.program.tail_callers(function).to_vec();
         if !self.walker.skid.is_unbounded() && function != self.ip.function {
             for (jump, open) in self.program.open_tail_calls(self.ip.function) {
                 if jumps.iter().all(|(known, _)| *known != jump) {

@@ -6,7 +6,9 @@ use super::survey::Fit;
 use crate::IndexMap;
 
 /// The share of all weight that makes a repair.
-pub const CONFIDENT: f32 = 0.65;
+pub const CONFIDENT: f32 = 0.6;
+/// A candidate with less than this share of the best one's weight changes nothing.
+const IRRELEVANT: f32 = 1e-3;
 /// A frame under `[skid]` is kept if this share of the weight has it.
 const STILL_HOLDS: f32 = 0.9;
 /// How much likelier the true stack is to fit the stack pointer than any other.
@@ -44,7 +46,8 @@ impl Candidate {
 
 #[derive(Default)]
 pub struct Ballot {
-    pub candidates: Vec<Candidate>,
+    candidates: Vec<Candidate>,
+    heaviest: f32,
     /// The chance that the true stack is none of them.
     pub unexplained: f32,
 }
@@ -57,6 +60,18 @@ pub struct Winner<'a> {
 }
 
 impl Ballot {
+    pub fn add(&mut self, candidate: Candidate) {
+        self.heaviest = self.heaviest.max(candidate.weight());
+        if candidate.weight() >= self.heaviest * IRRELEVANT {
+            self.candidates.push(candidate);
+        }
+    }
+
+    /// The least chance that a further candidate needs, if a stack pointer may or may not favour it.
+    pub fn least_that_matters(&self, may_fit: bool) -> f32 {
+        self.heaviest * IRRELEVANT / if may_fit { EXACT_FIT } else { 1.0 }
+    }
+
     fn share(&self, weight: impl Fn(&Candidate) -> f32, is_in: impl Fn(&Candidate) -> bool) -> f32 {
         let total = self.candidates.iter().map(&weight).sum::<f32>() + self.unexplained;
         self.candidates.iter().filter(|candidate| is_in(candidate)).map(weight).sum::<f32>() / total

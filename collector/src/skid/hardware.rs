@@ -2,7 +2,7 @@
 
 use super::precision::Skid;
 use super::program::Program;
-use super::stack::{Frame, shared_functions};
+use super::stack::{Frame, same_functions};
 use crate::binary::x86::Control;
 use crate::sample::Address;
 
@@ -17,10 +17,6 @@ fn calls(caller: &Frame, callee: &Frame, program: &mut Program) -> bool {
 fn may_call(caller: &Frame, program: &mut Program) -> bool {
     let site = program.call_at(caller.place).filter(|_| caller.address.is_return);
     site.is_some_and(|site| program.landings(program.site(site).callee).open >= OPEN_CALL)
-}
-
-fn inferred(frame: &Frame) -> Frame {
-    Frame { is_inferred: true, ..*frame }
 }
 
 /// Where `record`, the innermost frames of a stack or all of it, runs into the interrupt's chain:
@@ -47,7 +43,7 @@ fn junction(record: &[Frame], is_whole: bool, late: &[Frame]) -> Option<(usize, 
 }
 
 fn join(record: &[Frame], own: usize, outer: &[Frame]) -> Vec<Frame> {
-    let lacking = record[1..own].iter().map(inferred);
+    let lacking = record[1..own].iter().map(Frame::inferred);
     record[..1].iter().copied().chain(lacking).chain(outer.iter().copied()).collect()
 }
 
@@ -129,9 +125,8 @@ pub fn from_branches(
     let newest = undo(ip, branches.split_at(passes.next()?), late, program)?;
     // A longer skid may have passed the sample IP again, under other callers.
     let agrees = |newer| {
-        undo(ip, branches.split_at(newer), late, program).is_some_and(|other| {
-            other.len() == newest.len() && shared_functions(&other, &newest) == newest.len()
-        })
+        undo(ip, branches.split_at(newer), late, program)
+            .is_some_and(|other| same_functions(&other, &newest))
     };
     (skid.is_minimal() || passes.all(agrees)).then_some(newest)
 }

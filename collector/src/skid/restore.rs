@@ -9,12 +9,17 @@ use super::program::{FunctionId, Place, Program, SiteId};
 use crate::sample::{Address, ChainMethod, Recording, Sample};
 use crate::{HashMap, IndexMap};
 
-/// Library code without frame pointers can put this many more frames in the gap.
-const MAX_FRAMELESS_CALLERS: usize = 3;
+/// Library code without frame pointers can put this many frames in the gap, the first included.
+const MAX_MISSING: usize = 3;
 const MAX_SITES_TRIED: usize = 4096;
 const MAX_READINGS: usize = 6;
 /// Set against guesses, for the chance that the chain is not what it seems.
 const DOUBT: f32 = 1e-4;
+/// The chance that the likeliest functions need to be shown. Where there is a gap, the chain
+/// is wrong without them too.
+const WORTH_SHOWING: f32 = 0.34;
+/// With no return address to go by, the share of a function's calls that one caller must make.
+const SOLE_CALLER: f32 = 0.75;
 
 /// Calls that may be missing under the top frame, innermost first.
 #[derive(Clone, Debug)]
@@ -23,34 +28,45 @@ pub struct Missing {
     pub chance: f32,
 }
 
+impl Missing {
+    fn is_like(&self, other: &Self) -> bool {
+        let function = |call: &Place| call.function;
+        self.calls.iter().map(function).eq(other.calls.iter().map(function))
+    }
+}
+
 /// Where a chain lacks a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Gap {
     /// The index in the sample's callers at which the missing frames belong.
     pub position: usize,
     top: FunctionId,
-    next: SiteId,
+    /// `None` if the top frame put the frame pointer to other use, so that the walk broke.
+    next: Option<SiteId>,
 }
 
 #[derive(Default)]
 pub struct Restorer {
     has_rows: HashMap<Address, bool>,
-    answers: HashMap<(FunctionId, SiteId), Rc<[Missing]>>,
+    answers: HashMap<(FunctionId, Option<SiteId>), Rc<[Missing]>>,
 }
 
 impl Restorer {
-    /// The user top frame and the index of its caller, if frame pointers led from one to the other.
+    /// The user top frame and the index of its caller, if that was sought by frame pointer.
     pub fn walked_part(
         &mut self,
         sample: &Sample,
         recording: &Recording,
     ) -> Option<(Address, usize)> {
-        let (top, callers) = (sample.top?, recording.chain(sample.callers));
-        let (top, position) = match top.kernel {
-            false => (top, 0),
-            true => callers.iter().zip(1..).find(|(at, _)| !at.kernel).map(|(at, n)| (*at, n))?,
+        let (top, position) = match sample.top? {
+            top if !top.kernel => (top, 0),
+            _ => recording
+                .chain(sample.callers)
+                .iter()
+                .copied()
+                .zip(1..)
+                .find(|(at, _)| !at.kernel)?,
         };
-        callers.get(position).filter(|next| next.is_return)?.mapping?;
         let mapping = recording.mapping(top.mapping?);
         let has_rows = || {
             let binary = mapping.module.binary()?;
@@ -66,96 +82,128 @@ impl Restorer {
         was_walked.then_some((top, position))
     }
 
-    pub fn gap(
-        &mut self,
-        sample: &Sample,
-        recording: &Recording,
-        program: &mut Program,
-    ) -> Option<Gap> {
+    /// `None` unless there is something to fill it with.
+    pub fn gap(&mut self, sample: &Sample, program: &mut Program) -> Option<Gap> {
+        let recording = program.recording();
         let (top, position) = self.walked_part(sample, recording)?;
         let top = program.place(top);
         if program.is_linked(top) != Some(false) {
             return None;
         }
-        let next = program.place(recording.chain(sample.callers)[position]);
-        Some(Gap { position, top: top.function, next: program.call_at(next)? })
+        let next = match recording.chain(sample.callers).get(position) {
+            Some(next) if !next.is_return => return None,
+            Some(next) if next.mapping.is_some() => {
+                let place = program.place(*next);
+                program.has_code(place.function).then_some(())?;
+                program.call_at(place)
+            }
+            _ => None,
+        };
+        let gap = Gap { position, top: top.function, next };
+        (!self.fill(gap, program).is_empty()).then_some(gap)
     }
 
     /// What may fill the gap, likeliest first. The chances add up to at most 1.
     pub fn fill(&mut self, gap: Gap, program: &mut Program) -> Rc<[Missing]> {
-        let search = || find_missing(gap.top, gap.next, program).into();
+        let search = || match gap.next {
+            Some(next) => find_between(gap.top, next, program).into(),
+            None => find_sole_caller(gap.top, program).into(),
+        };
         Rc::clone(self.answers.entry((gap.top, gap.next)).or_insert_with(search))
     }
 }
 
-/// The reading to show: the likeliest, if those of the same functions outweigh all else.
-pub fn best_reading(readings: &[Missing]) -> Option<&Missing> {
-    let support = |one: &Missing| -> f32 {
-        let functions = |missing: &'_ Missing| -> Vec<_> {
-            missing.calls.iter().map(|call| call.function).collect()
-        };
-        let alike = readings.iter().filter(|other| functions(other) == functions(one));
-        alike.map(|other| other.chance).sum()
-    };
-    readings.iter().find(|reading| support(reading) > 0.5)
+fn support(reading: &Missing, readings: &[Missing]) -> f32 {
+    readings.iter().filter(|other| other.is_like(reading)).map(|other| other.chance).sum()
 }
 
-fn find_missing(top: FunctionId, next: SiteId, program: &mut Program) -> Vec<Missing> {
-    let mut owners = IndexMap::<FunctionId, f32>::default();
+/// The likeliest reading of the likeliest functions.
+pub fn best_reading(readings: &[Missing]) -> Option<&Missing> {
+    let supported = readings.iter().rev().map(|reading| (reading, support(reading, readings)));
+    let (best, support) = supported.max_by(|one, other| one.1.total_cmp(&other.1))?;
+    (support >= WORTH_SHOWING).then_some(best)
+}
+
+/// Scales the chances, and adds those of the unlikeliest readings to others of the same functions.
+fn shortlist(mut found: Vec<Missing>, doubt: f32) -> Vec<Missing> {
+    let total = found.iter().map(|missing| missing.chance).sum::<f32>() + doubt;
+    found.retain(|missing| missing.chance > total * DOUBT);
+    found.iter_mut().for_each(|missing| missing.chance /= total);
+    found.sort_by(|one, other| other.chance.total_cmp(&one.chance));
+    for rest in found.split_off(found.len().min(MAX_READINGS)) {
+        if let Some(alike) = found.iter_mut().find(|kept| kept.is_like(&rest)) {
+            alike.chance += rest.chance;
+        }
+    }
+    found
+}
+
+/// Only a caller that other chains show to keep frame pointers is taken: in code built without
+/// them every chain is broken, and most callers are unknown.
+fn find_sole_caller(top: FunctionId, program: &mut Program) -> Vec<Missing> {
+    let calls = program.calls_of(top);
+    let mut is_walked = |site: &SiteId| {
+        let place = program.site(*site).place;
+        program.is_seen_calling(place.function) && program.is_linked(place) == Some(true)
+    };
+    let walked: Vec<bool> = calls.iter().map(&mut is_walked).collect();
+    if !walked.contains(&true) {
+        return Vec::new();
+    }
+    let (mut found, mut others) = (Vec::new(), 0.0);
+    for (site, is_walked) in calls.into_iter().zip(walked) {
+        let chance =
+            program.heat_of(site) * program.landing(site, top).map_or(0.0, |way| way.chance);
+        match is_walked {
+            true => found.push(Missing { calls: vec![program.site(site).place], chance }),
+            false => others += chance,
+        }
+    }
+    let readings = shortlist(found, others);
+    let is_sole = |reading: &&Missing| support(reading, &readings) >= SOLE_CALLER;
+    readings.iter().filter(is_sole).cloned().collect()
+}
+
+fn find_between(top: FunctionId, next: SiteId, program: &mut Program) -> Vec<Missing> {
+    // Whose frame `next` may have made, and the most calls that it is credited with in one run.
+    let mut owners = IndexMap::<FunctionId, (f32, f32)>::default();
     let landings = program.landings(program.site(next).callee);
-    owners.extend(landings.known.iter().map(|landing| (landing.function, landing.chance)));
+    owners.extend(landings.known.iter().map(|way| (way.function, (way.chance, f32::MAX))));
     if landings.open > 0.0 {
-        for caller in program.direct_callers(top) {
-            owners.entry(caller).or_insert_with(|| program.chance_unseen(next, caller));
+        for site in program.calls_of(top) {
+            let caller = program.site(site).place.function;
+            owners.entry(caller).or_insert_with(|| (program.chance_unseen(next, caller), 1.0));
         }
     }
     let mut found = Vec::new();
     let mut paths = Vec::new();
-    for (owner, chance) in owners {
-        for (site, runs) in calls_in(owner, true, program) {
+    for (owner, (chance, most_runs)) in owners {
+        for site in calls_in(owner, true, program) {
             let calls = vec![program.site(site).place];
-            let guess = program.chance_unseen(site, top);
-            if guess > 0.0 && program.landing(site, top).is_none() {
-                found.push(Missing { calls: calls.clone(), chance: chance * runs * guess });
+            let path =
+                Missing { calls, chance: chance * program.runs_per_call(site).min(most_runs) };
+            if program.landing(site, top).is_none() {
+                let chance = path.chance * program.chance_unseen(site, top);
+                found.extend((chance > 0.0).then(|| Missing { chance, ..path.clone() }));
             }
-            paths.push((site, Missing { calls, chance: chance * runs }));
+            paths.push((site, path));
         }
     }
     let guesses = found.len();
-    for _ in 0..MAX_FRAMELESS_CALLERS {
+    for missing in 1..=MAX_MISSING {
         for (site, path) in &paths {
             if let Some(landing) = program.landing(*site, top) {
                 found.push(Missing { chance: path.chance * landing.chance, ..path.clone() });
             }
         }
         if found.len() > guesses {
-            break;
+            return shortlist(found, 0.0);
         }
-        paths = extend_without_frames(&paths, program);
-    }
-    let doubt = if found.len() > guesses { 0.0 } else { DOUBT };
-    let total =
-        (found.iter().map(|missing| missing.chance).sum::<f32>() + doubt).max(f32::MIN_POSITIVE);
-    found.sort_by(|one, other| other.chance.total_cmp(&one.chance));
-    // Further calls from the same functions add to the likeliest of them.
-    let mut kept: Vec<Missing> = Vec::new();
-    for missing in found {
-        let chance = missing.chance / total;
-        let is_alike = |other: &&mut Missing| {
-            other
-                .calls
-                .iter()
-                .map(|call| call.function)
-                .eq(missing.calls.iter().map(|call| call.function))
-        };
-        let is_full = kept.len() >= MAX_READINGS;
-        match kept.iter_mut().find(is_alike) {
-            Some(alike) if is_full => alike.chance += chance,
-            None if is_full => {}
-            _ => kept.push(Missing { chance, ..missing }),
+        if missing < MAX_MISSING {
+            paths = extend_without_frames(&paths, program);
         }
     }
-    kept
+    shortlist(found, DOUBT)
 }
 
 /// Goes one call deeper, through functions that leave the frame pointer alone.
@@ -170,24 +218,24 @@ fn extend_without_frames(
             if longer.len() >= MAX_SITES_TRIED {
                 return longer;
             }
-            for (site, runs) in calls_in(landing.function, false, program) {
+            for site in calls_in(landing.function, false, program) {
                 let calls = [&[program.site(site).place], &path.calls[..]].concat();
-                longer.push((site, Missing { calls, chance: path.chance * landing.chance * runs }));
+                let chance = path.chance * landing.chance * program.runs_per_call(site);
+                longer.push((site, Missing { calls, chance }));
             }
         }
     }
     longer
 }
 
-/// The calls made with the frame set up, or those without, and how often each runs in one call.
-fn calls_in(function: FunctionId, in_frame: bool, program: &mut Program) -> Vec<(SiteId, f32)> {
+/// The calls made with the frame set up, or those without.
+fn calls_in(function: FunctionId, in_frame: bool, program: &mut Program) -> Vec<SiteId> {
     program.scan(function);
-    let mut calls = Vec::new();
-    for id in program.sites_in(function).into_iter().take(MAX_SITES_TRIED) {
+    let mut calls = program.sites_in(function);
+    calls.truncate(MAX_SITES_TRIED);
+    calls.retain(|&id| {
         let site = program.site(id);
-        if !site.is_tail && program.is_linked(site.place) == Some(in_frame) {
-            calls.push((id, program.runs_per_call(id)));
-        }
-    }
+        !site.is_tail && program.is_linked(site.place) == Some(in_frame)
+    });
     calls
 }

@@ -16,6 +16,11 @@ impl Frame {
         Self { address, place: program.place(address), is_inferred: false }
     }
 
+    /// The same frame, in a stack whose chain lacks it.
+    pub fn inferred(&self) -> Self {
+        Self { is_inferred: true, ..*self }
+    }
+
     pub fn function(&self) -> FunctionId {
         self.place.function
     }
@@ -84,6 +89,10 @@ impl Digest {
 pub fn shared_functions(first: &[Frame], second: &[Frame]) -> usize {
     let pairs = first.iter().rev().zip(second.iter().rev());
     pairs.take_while(|(one, other)| one.function() == other.function()).count()
+}
+
+pub fn same_functions(first: &[Frame], second: &[Frame]) -> bool {
+    first.len() == second.len() && shared_functions(first, second) == first.len()
 }
 
 /// What the program did to get from one stack to the other.

@@ -2,6 +2,7 @@
 
 use super::program::{FunctionId, ImageId, Place, Program};
 use super::stack::{Digest, Frame};
+use crate::binary::x86::Control;
 use crate::sample::{Address, ChainId, MappingId, Recording, Sample, TaskId};
 use crate::{HashMap, IndexMap};
 
@@ -22,6 +23,8 @@ pub struct Reading<'a> {
     pub top: Address,
     /// The top frame's caller may not be the next in the chain.
     pub may_skip: bool,
+    /// The sample IP may be the very instruction before the top frame's.
+    pub may_be_adjacent: bool,
 }
 
 /// Where each process has each module, to give inferred frames their addresses.
@@ -111,15 +114,34 @@ pub fn read_chains(readings: &[Reading], recording: &Recording, program: &mut Pr
         let place = program.place(leaf);
         program.add_hits(place, samples);
     }
-    let edges: Vec<_> = pairs
+    let mut edges: Vec<_> = pairs
         .into_iter()
         .map(|((caller, callee), samples)| {
             (program.place(caller), program.place(callee).function, samples)
         })
         .collect();
+    let adjacent = readings.iter().filter(|reading| reading.may_be_adjacent);
+    edges.extend(adjacent.filter_map(|reading| edge_just_taken(reading, program)));
     program.learn(&edges);
-    program.forget_flows();
     layout
+}
+
+/// A call with the interrupt at a function's entry, or a return with it just after a call. Walks by
+/// frame pointer never show the callers of a frameless function, but such samples do.
+fn edge_just_taken(reading: &Reading, program: &mut Program) -> Option<(Place, FunctionId, f32)> {
+    let (ip, top) = (program.place(reading.sample.ip), program.place(reading.top));
+    let before_top = Place { offset: top.offset.wrapping_sub(1), ..top };
+    let is_entry = top.offset == program.start_of(top.function);
+    if !is_entry && program.call_at(before_top).is_none() {
+        return None;
+    }
+    let instruction = program.instruction_at(reading.sample.ip)?;
+    let call = Place { offset: instruction.end().wrapping_sub(1), ..ip };
+    match instruction.control {
+        Control::Call(_) if is_entry => Some((call, top.function, reading.samples)),
+        Control::Return if !is_entry => Some((before_top, ip.function, reading.samples)),
+        _ => None,
+    }
 }
 
 /// The stacks that one function was seen on top of.
@@ -176,7 +198,7 @@ impl Stacks {
         self.leaves.entry((pid, functions)).or_insert((top, index, 0.0)).2 += samples;
     }
 
-    /// Notes the stack pointer of a sample that is surely consistent.
+    /// Notes the stack pointer of a sample that is inside its top frame.
     pub fn add_pointer(&mut self, task: TaskId, stack: Digest, sp: u64, samples: f32) {
         *self.votes.entry((task, stack.base, sp.wrapping_add(stack.bytes))).or_default() += samples;
     }
@@ -206,7 +228,21 @@ impl Stacks {
         self.tops.get(&(pid, function))
     }
 
-    pub fn fit(&self, task: TaskId, stack: Digest, sp: u64) -> Fit {
+    /// How the record's stack pointer fits the stack `record`, where the interrupt's is `late`.
+    pub fn fit(&self, sample: &Sample, record: Digest, late: Digest) -> Fit {
+        let Some(evidence) = sample.evidence.as_deref() else { return Fit::Unknown };
+        let is_measured = record.base == late.base && record.bytes > 0 && late.bytes > 0;
+        match (evidence.sp_difference, evidence.record_sp) {
+            (Some(difference), _) if is_measured => {
+                let fits = late.bytes.wrapping_sub(record.bytes) as i64 == difference;
+                if fits { Fit::Exact } else { Fit::Impossible }
+            }
+            (_, Some(sp)) => self.fit_by_address(sample.task, record, sp),
+            _ => Fit::Unknown,
+        }
+    }
+
+    fn fit_by_address(&self, task: TaskId, stack: Digest, sp: u64) -> Fit {
         let base = sp.wrapping_add(stack.bytes);
         let Some(seen) = self.bases.get(&(task, stack.base)) else { return Fit::Unknown };
         let below = |limit: u64| seen.partition_point(|(address, _)| *address < limit);

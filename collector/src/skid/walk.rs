@@ -11,6 +11,7 @@ use crate::HashMap;
 /// Weights below this are not followed.
 pub const NEGLIGIBLE: f32 = 1e-7;
 const MAX_STEPS: usize = 600;
+const MAX_OPEN_CALLS: usize = 4;
 /// How many calls deep the length of a callee is worked out.
 const MAX_NESTING: u32 = 4;
 /// Instructions in a call of which nothing is known.
@@ -20,14 +21,22 @@ const USUAL_INSTRUCTION_BYTES: f32 = 4.0;
 /// than by running straight from one to the other.
 const BY_SOME_PATH: f32 = 0.1;
 
-/// For each block reached, in order, the weight of having just left it.
-type Walk = Rc<[(u32, f32)]>;
+#[derive(Default)]
+struct Walk {
+    /// For each block reached, in order, the weight of having just left it.
+    blocks: Vec<(u32, f32)>,
+    most_after_call: f32,
+    /// The weights of having just come back from some unseen target of a call.
+    open_calls: Vec<(SiteId, f32)>,
+}
 
 /// Where a function may have been before it came to one point.
 pub struct Trail {
     skid: Skid,
     /// For the call instruction, when the point is under a call.
     scale: f32,
+    /// For the instructions before the point in its block.
+    lead_in: f32,
     kind: TrailKind,
 }
 
@@ -35,7 +44,7 @@ enum TrailKind {
     Walked {
         flow: Rc<Flow>,
         from: Point,
-        walk: Walk,
+        walk: Rc<Walk>,
     },
     /// There is no code: distances in bytes stand in. The exit has no offset.
     Estimated {
@@ -46,7 +55,7 @@ enum TrailKind {
 
 pub struct Walker {
     pub skid: Skid,
-    walks: HashMap<(FunctionId, u32), (Rc<Flow>, Walk)>,
+    walks: HashMap<(FunctionId, u32), (Rc<Flow>, Rc<Walk>)>,
     passages: HashMap<SiteId, f32>,
     nesting: u32,
 }
@@ -86,7 +95,7 @@ impl Walker {
                 let walk = match known.filter(|(walked, _)| Rc::ptr_eq(walked, &flow)) {
                     Some((_, walk)) => Rc::clone(walk),
                     None => {
-                        let walk = self.walk(&flow, from.block, program);
+                        let walk = Rc::new(self.walk(&flow, from.block, program));
                         let entry = (Rc::clone(&flow), Rc::clone(&walk));
                         self.walks.insert((function, from.block), entry);
                         walk
@@ -96,7 +105,8 @@ impl Walker {
             }
             None => TrailKind::Estimated { start: program.start_of(function), from: offset },
         };
-        Trail { skid: self.skid, scale: 1.0, kind }
+        let lead_in = self.skid.survival().powi(point.map_or(0, |point| point.step as i32));
+        Trail { skid: self.skid, scale: 1.0, lead_in, kind }
     }
 
     /// Passes weight back from block to block, the heaviest first.
@@ -129,10 +139,21 @@ impl Walker {
             weight =
                 f32::from_bits(next.0) * self.crossing(flow, Point { block, step: 0 }, program);
         }
-        let mut walk: Vec<_> =
-            blocks.into_iter().map(|(block, sums)| (block, sums.total)).collect();
-        walk.sort_unstable_by_key(|(block, _)| *block);
-        walk.into()
+        let mut walk = Walk::default();
+        walk.blocks.extend(blocks.into_iter().map(|(block, sums)| (block, sums.total)));
+        walk.blocks.sort_unstable_by_key(|(block, _)| *block);
+        for &(block, weight) in &walk.blocks {
+            let Some(id) = flow.blocks[block as usize].site.filter(|id| !program.site(*id).is_tail)
+            else {
+                continue;
+            };
+            walk.most_after_call = walk.most_after_call.max(weight);
+            let open = program.chance_open(id);
+            walk.open_calls.extend((open > 0.0).then_some((id, weight * open)));
+        }
+        walk.open_calls.sort_by(|one, other| other.1.total_cmp(&one.1));
+        walk.open_calls.truncate(MAX_OPEN_CALLS);
+        walk
     }
 
     /// The weight of running from `point` to the end of its block, and through its call.
@@ -188,10 +209,9 @@ impl Walker {
 
 impl Trail {
     fn after_block(&self, block: u32) -> f32 {
-        let TrailKind::Walked { from, walk, .. } = &self.kind else { return 0.0 };
-        let found = walk.binary_search_by_key(&block, |(block, _)| *block);
-        found
-            .map_or(0.0, |at| walk[at].1 * self.scale * self.skid.survival().powi(from.step as i32))
+        let TrailKind::Walked { walk, .. } = &self.kind else { return 0.0 };
+        let found = walk.blocks.binary_search_by_key(&block, |(block, _)| *block);
+        found.map_or(0.0, |at| walk.blocks[at].1 * self.scale * self.lead_in)
     }
 
     fn estimate(&self, offset: u64) -> f32 {
@@ -222,10 +242,20 @@ impl Trail {
         }
     }
 
-    /// The calls that it may have just come back from, with their weights.
-    pub fn calls(&self) -> Vec<(SiteId, f32)> {
-        let TrailKind::Walked { flow, walk, .. } = &self.kind else { return Vec::new() };
-        let call = |block: u32| Some((flow.blocks[block as usize].site?, self.after_block(block)));
-        walk.iter().filter_map(|&(block, _)| call(block)).collect()
+    /// No call has more weight than this.
+    pub fn most_after_call(&self) -> f32 {
+        match &self.kind {
+            TrailKind::Walked { walk, .. } => walk.most_after_call * self.lead_in,
+            TrailKind::Estimated { .. } => 1.0,
+        }
+    }
+
+    /// The weights of having just come back from a function that no chain shows under the call.
+    pub fn open_calls(&self) -> impl Iterator<Item = (SiteId, f32)> {
+        let calls = match &self.kind {
+            TrailKind::Walked { walk, .. } => &walk.open_calls[..],
+            TrailKind::Estimated { .. } => &[],
+        };
+        calls.iter().map(|&(site, weight)| (site, weight * self.scale * self.lead_in))
     }
 }

@@ -2,14 +2,43 @@
 
 use super::Judge;
 use crate::sample::Sample;
+use crate::skid::candidates::Path;
 use crate::skid::decide::{Ballot, Candidate};
+use crate::skid::precision::Skid;
+use crate::skid::program::Program;
 use crate::skid::stack::{Digest, Frame, Late};
-use crate::skid::survey::Fit;
+use crate::skid::survey::Stacks;
 
 /// The weight left to a stack that no sample of the profile has.
 const NEVER_SEEN: f32 = 0.4;
 /// The chance that a function is on a new stack, however many samples it has had.
 const NOVELTY: f32 = 0.05;
+
+struct Gathering<'a> {
+    sample: &'a Sample,
+    measures: bool,
+    /// For each reading of the chain, the digest from each frame outwards.
+    outer: Vec<Vec<Digest>>,
+    ballot: Ballot,
+}
+
+impl Gathering<'_> {
+    /// The frames `inner`, in place of the first `kept_from` of reading `late`.
+    fn add(
+        &mut self,
+        inner: Vec<Frame>,
+        late: usize,
+        path: &Path,
+        stacks: &Stacks,
+        program: &mut Program,
+    ) {
+        let &Path { kept_from, chance, is_learned, .. } = path;
+        let digest = self.outer[late][kept_from].with_all(&inner, self.measures, program);
+        let fit = stacks.fit(self.sample, digest, self.outer[late][0]);
+        let chance = if stacks.samples_under(digest) > 0.0 { chance } else { chance * NEVER_SEEN };
+        self.ballot.add(Candidate { inner, late, kept_from, digest, chance, fit, is_learned });
+    }
+}
 
 impl Judge<'_> {
     pub(super) fn ballot(
@@ -19,54 +48,51 @@ impl Judge<'_> {
         lates: &[Late],
         explorer: usize,
     ) -> Ballot {
-        // For each reading of the chain, the digest from each frame outwards.
-        let outer: Vec<Vec<Digest>> =
-            lates.iter().map(|late| self.outer_digests(&late.frames)).collect();
-        let mut ballot = Ballot::default();
-        let mut add = |judge: &mut Self,
-                       inner: Vec<Frame>,
-                       late: usize,
-                       kept_from: usize,
-                       chance,
-                       is_learned| {
-            let digest =
-                outer[late][kept_from].with_all(&inner, judge.measures, &mut judge.program);
-            let fit = judge.fit(sample, digest, outer[late][0]);
-            let is_seen = judge.stacks.samples_under(digest) > 0.0;
-            let chance = if is_seen { chance } else { chance * NEVER_SEEN };
-            ballot.candidates.push(Candidate {
-                inner,
-                late,
-                kept_from,
-                digest,
-                chance,
-                fit,
-                is_learned,
-            });
-        };
-        let event = usize::from(sample.event);
+        let outer = lates.iter().map(|late| self.outer_digests(&late.frames)).collect();
+        let mut gathering =
+            Gathering { sample, measures: self.measures, outer, ballot: Ballot::default() };
+        let Self { explorers, layout, stacks, program, measures, .. } = self;
+        let explorer = &mut explorers[usize::from(sample.event)][explorer];
         for (index, late) in lates.iter().enumerate() {
-            for path in self.explorers[event][explorer].paths(ip, late, &mut self.program) {
-                let locate =
-                    |call: &_| self.layout.frame(*call, &late.frames, sample, &self.program);
-                let inner = std::iter::once(Some(*ip)).chain(path.calls.iter().map(locate));
-                if let Some(inner) = inner.collect() {
-                    add(self, inner, index, path.kept_from, path.chance, path.is_learned);
+            let floor = gathering.ballot.least_that_matters(*measures);
+            explorer.explore(ip, late, floor, program, &mut |path, program| {
+                let locate = |call: &_| layout.frame(*call, &late.frames, sample, program);
+                if let Some(inner) =
+                    std::iter::once(Some(*ip)).chain(path.calls.iter().map(locate)).collect()
+                {
+                    gathering.add(inner, index, &path, stacks, program);
                 }
-            }
+                gathering.ballot.least_that_matters(*measures)
+            });
         }
+        let skid = explorer.skid();
+        self.add_seen_stacks(&mut gathering, ip, &lates[0].frames, skid);
+        gathering.ballot
+    }
 
-        // If the record is out of reach, it is on any of the stacks that its function is seen on.
-        let skid = self.explorers[event][explorer].skid();
+    /// If the record is out of reach, it is on any of the stacks that its function is seen on.
+    fn add_seen_stacks(
+        &mut self,
+        gathering: &mut Gathering,
+        ip: &Frame,
+        late: &[Frame],
+        skid: Skid,
+    ) {
+        let sample = gathering.sample;
         let out_of_reach = skid.out_of_reach() * self.ip_shares[&(sample.event, sample.ip)];
         let tops = self.stacks.tops(self.recording.task(sample.task).pid, ip.function());
         let (total, seen) = tops
             .map_or((1.0, Vec::new()), |tops| (tops.samples + tops.distinct, tops.stacks.clone()));
-        let late = &lates[0].frames;
         let has_left_kernel = ip.address.kernel && !late[0].address.kernel && skid.is_short();
         let mut novel = 1.0 + NOVELTY;
         for (index, samples) in seen {
-            let Some((other, _)) = self.recording.samples.get_index(index) else { continue };
+            let chance = out_of_reach * samples / total;
+            novel -= samples / total;
+            let matters = chance >= gathering.ballot.least_that_matters(self.measures);
+            let Some((other, _)) = self.recording.samples.get_index(index).filter(|_| matters)
+            else {
+                continue;
+            };
             let mut stack = self.best_late(other);
             if has_left_kernel {
                 stack.retain(|frame| frame.address.kernel);
@@ -74,15 +100,17 @@ impl Judge<'_> {
             }
             let pairs = stack[1..].iter().rev().zip(late.iter().rev());
             let shared = pairs.take_while(|(one, other)| one.address == other.address).count();
-            let lacking = stack[1..stack.len() - shared]
-                .iter()
-                .map(|frame| Frame { is_inferred: true, ..*frame });
-            let inner = std::iter::once(*ip).chain(lacking).collect();
-            add(self, inner, 0, late.len() - shared, out_of_reach * samples / total, true);
-            novel -= samples / total;
+            let inner = std::iter::once(*ip)
+                .chain(stack[1..stack.len() - shared].iter().map(Frame::inferred));
+            let path = Path {
+                calls: Vec::new(),
+                kept_from: late.len() - shared,
+                chance,
+                is_learned: true,
+            };
+            gathering.add(inner.collect(), 0, &path, &self.stacks, &mut self.program);
         }
-        ballot.unexplained = (out_of_reach * novel).max(f32::MIN_POSITIVE);
-        ballot
+        gathering.ballot.unexplained = (out_of_reach * novel).max(f32::MIN_POSITIVE);
     }
 
     fn outer_digests(&mut self, frames: &[Frame]) -> Vec<Digest> {
@@ -91,19 +119,5 @@ impl Judge<'_> {
             digests[index] = digests[index + 1].with(frame, self.measures, &mut self.program);
         }
         digests
-    }
-
-    /// How the record's stack pointer fits the stack `record`, where the interrupt's is `late`.
-    pub(super) fn fit(&self, sample: &Sample, record: Digest, late: Digest) -> Fit {
-        let Some(evidence) = sample.evidence.as_deref() else { return Fit::Unknown };
-        let is_measured = record.base == late.base && record.bytes > 0 && late.bytes > 0;
-        match (evidence.sp_difference, evidence.record_sp) {
-            (Some(difference), _) if is_measured => {
-                let fits = late.bytes.wrapping_sub(record.bytes) as i64 == difference;
-                if fits { Fit::Exact } else { Fit::Impossible }
-            }
-            (_, Some(sp)) => self.stacks.fit(sample.task, record, sp),
-            _ => Fit::Unknown,
-        }
     }
 }

@@ -51,8 +51,8 @@ impl<'a> Judge<'a> {
             digests: HashMap::default(),
             restored: HashMap::default(),
         };
-        judge.read_chains();
         judge.estimate_skids();
+        judge.read_chains();
         judge.count_stacks();
         judge
     }
@@ -98,7 +98,7 @@ impl<'a> Judge<'a> {
     }
 
     fn callers_key(&mut self, sample: &Sample) -> CallersKey {
-        let gap = self.restorer.gap(sample, self.recording, &mut self.program);
+        let gap = self.restorer.gap(sample, &mut self.program);
         (sample.callers, gap.map(|gap| (gap, self.recording.task(sample.task).pid)))
     }
 
@@ -120,8 +120,10 @@ impl<'a> Judge<'a> {
     fn best_missing(&mut self, sample: &Sample, gap: Gap) -> Option<Vec<Frame>> {
         let readings = self.restorer.fill(gap, &mut self.program);
         let calls = &best_reading(&readings)?.calls;
-        let next = self.recording.chain(sample.callers)[gap.position];
-        let near = [next, sample.top?].map(|address| Frame::captured(address, &mut self.program));
+        let chain = self.recording.chain(sample.callers);
+        let near = chain.iter().skip(gap.position.saturating_sub(1)).take(2).chain(&sample.top);
+        let near: Vec<_> =
+            near.map(|address| Frame::captured(*address, &mut self.program)).collect();
         calls.iter().map(|call| self.layout.frame(*call, &near, sample, &self.program)).collect()
     }
 

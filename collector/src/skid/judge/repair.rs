@@ -6,7 +6,7 @@ use crate::sample::{Address, Evidence, Sample, UnwindEnd};
 use crate::skid::decide::{Ballot, CONFIDENT};
 use crate::skid::hardware;
 use crate::skid::precision::Skid;
-use crate::skid::stack::{Digest, Frame, Late, skid_kind};
+use crate::skid::stack::{Digest, Frame, Late, same_functions, skid_kind};
 use crate::skid::survey::Fit;
 use crate::skid::{Judgement, RepairEvidence, SkidKind, StackFrame, Verdict};
 
@@ -170,10 +170,10 @@ impl Judge<'_> {
             return None;
         }
         let lates = self.lates(sample);
+        let captured = self.captured(sample);
         let is_unchanged = |stack: &[Frame]| {
-            let functions =
-                |frames: &'_ [Frame]| frames[1..].iter().map(Frame::function).collect::<Vec<_>>();
-            lates.iter().any(|late| functions(&late.frames) == functions(stack))
+            let has_callers = |frames: &[Frame]| same_functions(&frames[1..], &stack[1..]);
+            has_callers(&captured) || lates.iter().any(|late| has_callers(&late.frames))
         };
         if let Some((stack, evidence)) = self.stack_from_hardware(sample, &ip, &lates) {
             let kind = skid_kind(&stack, &lates[0].frames);
@@ -183,12 +183,20 @@ impl Judge<'_> {
             return None;
         }
         let ballot = self.ballot(sample, &ip, &lates, 0);
+        let winner = ballot.winner().map(|winner| (winner.candidate.frames(&lates), winner));
         if ballot.share_of(|candidate| is_unchanged(&candidate.frames(&lates))) >= RULED_OUT {
-            return None;
+            // The chain may lack just the frame that the function has made since by calling itself.
+            let (stack, _) = winner.filter(|(stack, _)| is_unchanged(stack))?;
+            let callers = Some(stack[1..].iter().map(Frame::shown).collect());
+            return Some(Judgement {
+                verdict: Verdict::Consistent,
+                skid: None,
+                evidence: None,
+                callers,
+            });
         }
-        match ballot.winner().filter(|winner| winner.confidence >= CONFIDENT) {
-            Some(winner) => {
-                let stack = winner.candidate.frames(&lates);
+        match winner.filter(|(_, winner)| winner.confidence >= CONFIDENT) {
+            Some((stack, winner)) => {
                 let kind = skid_kind(&stack, &lates[winner.candidate.late].frames);
                 Some(repaired(&stack, kind, winner.evidence))
             }
@@ -208,9 +216,9 @@ impl Judge<'_> {
         let callers = self.digest_of_callers(sample);
         let [record, late] = [ip, top].map(|leaf| callers.with(leaf, true, &mut self.program));
         // A stack pointer that is the interrupt's own proves no other depth.
-        match self.fit(sample, late, late) {
+        match self.stacks.fit(sample, late, late) {
             Fit::Exact => Fit::Exact,
-            _ => self.fit(sample, record, late),
+            _ => self.stacks.fit(sample, record, late),
         }
     }
 

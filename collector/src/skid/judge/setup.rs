@@ -16,35 +16,25 @@ impl<'a> Judge<'a> {
         let recording = self.recording;
         let mut readings = Vec::new();
         for (sample, weight) in &recording.samples {
-            let walked = self.restorer.walked_part(sample, recording);
-            let length = || recording.chain(sample.callers).len();
-            let (top, callers) = match (self.interrupted_at(sample), walked) {
-                (Ok(top), _) if !top.kernel || walked.is_none() => (top, (0, length())),
-                (Ok(top), Some((user_top, start))) => {
-                    let samples = weight.samples as f32;
-                    readings.push(Reading {
-                        sample,
-                        samples,
-                        callers: (0, start),
-                        top,
-                        may_skip: false,
-                    });
-                    (user_top, (start, length()))
-                }
-                (_, Some((top, start))) => {
-                    (top, (start, length().min(start + FRAMES_FOR_RESTORING)))
-                }
-                (_, None) => continue,
-            };
+            let (checked, walked) =
+                (self.interrupted_at(sample).ok(), self.restorer.walked_part(sample, recording));
+            let Some((top, start)) = walked.or(checked.map(|top| (top, 0))) else { continue };
+            let length = recording.chain(sample.callers).len();
+            let end =
+                if checked.is_some() { length } else { length.min(start + FRAMES_FOR_RESTORING) };
             let is_mixed = sample.evidence.as_ref().is_some_and(|known| known.call_stack.is_some());
-            let may_skip = walked.is_some() || is_mixed;
-            readings.push(Reading {
+            let reading = Reading {
                 sample,
                 samples: weight.samples as f32,
-                callers,
+                callers: (start, end),
                 top,
-                may_skip,
-            });
+                may_skip: walked.is_some() || is_mixed,
+                may_be_adjacent: checked == Some(top) && self.skid_of(sample).is_short(),
+            };
+            if let Some(top) = checked.filter(|_| start > 0) {
+                readings.push(Reading { callers: (0, start), top, may_skip: false, ..reading });
+            }
+            readings.push(reading);
         }
         self.layout = survey::read_chains(&readings, recording, &mut self.program);
     }

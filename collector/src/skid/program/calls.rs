@@ -1,18 +1,10 @@
 //! Who calls whom: from the code where it says so, and from the chains where it does not.
 
-use std::rc::Rc;
-
 use super::{FunctionId, ImageId, Place, Program};
 
-/// How many tail calls in a row are followed, and through how many functions in all.
-const MAX_TAIL_DEPTH: u32 = 5;
-const MAX_LANDINGS: usize = 256;
+const MAX_TARGETS: usize = 256;
 /// Sets a pointer's chance of an unseen target against the targets that it was seen to have.
 const UNSEEN_TARGETS: f32 = 0.5;
-/// The chance that a pointer's unseen target is a given function: one that seems to be called
-/// through pointers, and one that is known only to be called directly.
-const LIKELY_TARGET: f32 = 0.03;
-const UNLIKELY_TARGET: f32 = 0.0005;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SiteId(u32);
@@ -84,18 +76,9 @@ pub struct Landing {
 }
 
 impl Landing {
-    fn certain(function: FunctionId) -> Self {
+    pub(super) fn certain(function: FunctionId) -> Self {
         Self { function, chance: 1.0, is_learned: false }
     }
-}
-
-/// Where a call leads, through stubs and tail calls.
-#[derive(Default)]
-pub struct Landings {
-    pub known: Vec<Landing>,
-    /// The chance that it leads somewhere else.
-    pub open: f32,
-    pointers: Vec<PointerId>,
 }
 
 impl Program<'_> {
@@ -150,13 +133,13 @@ impl Program<'_> {
     /// Takes in what chains show: for each return address, a function above it and its samples.
     pub fn learn(&mut self, edges: &[(Place, FunctionId, f32)]) {
         self.link();
-        self.landings.clear();
         let mut bindings = Vec::new();
         for &(caller, callee, samples) in edges {
             let Some(id) = self.call_at(caller).or_else(|| self.assume_call(caller)) else {
                 continue;
             };
             self.site_mut(id).samples += samples;
+            self.function_mut(caller.function).is_seen_calling = true;
             let site = self.site(id);
             let landings = self.landings(site.callee);
             let in_code = |landing: &Landing| landing.function == callee && !landing.is_learned;
@@ -169,7 +152,7 @@ impl Program<'_> {
             let seen = &mut self.pointers[id.0 as usize].seen;
             match seen.iter().position(|(function, _)| *function == callee) {
                 Some(known) => seen[known].1 += samples,
-                None if seen.len() < MAX_LANDINGS => {
+                None if seen.len() < MAX_TARGETS => {
                     seen.push((callee, samples));
                     self.function_mut(callee).pointers.push(id);
                 }
@@ -177,6 +160,8 @@ impl Program<'_> {
             }
         }
         self.landings.clear();
+        self.functions.iter_mut().for_each(|function| function.flow = None);
+        self.has_learned = true;
     }
 
     /// Where there is no code to read, a return address stands for a call through a pointer.
@@ -200,136 +185,22 @@ impl Program<'_> {
         }
     }
 
-    pub fn landings(&mut self, callee: Callee) -> Rc<Landings> {
-        if let Some(known) = self.landings.get(&callee) {
-            return Rc::clone(known);
-        }
-        let mut landings = Landings::default();
-        let mut pending = vec![(callee, 1.0, false, 0)];
-        let mut next = 0;
-        while let Some(&(callee, chance, is_learned, depth)) = pending.get(next) {
-            next += 1;
-            let (targets, open) = self.targets(callee);
-            landings.open += chance * open;
-            if let Callee::Pointer(id) = callee
-                && self.pointers[id.0 as usize].linked.is_empty()
-            {
-                landings.pointers.push(id);
-            }
-            for target in targets {
-                let is_known = landings.known.iter().any(|old| old.function == target.function);
-                if is_known || landings.known.len() >= MAX_LANDINGS {
-                    continue;
-                }
-                let (chance, is_learned) =
-                    (chance * target.chance, is_learned || target.is_learned);
-                landings.known.push(Landing { chance, is_learned, ..target });
-                if depth < MAX_TAIL_DEPTH {
-                    let tails = self.tail_callees(target.function);
-                    let exits = tails.len() as f32 + self.function(target.function).returns as f32;
-                    pending.extend(
-                        tails.iter().map(|&to| (to, chance / exits, is_learned, depth + 1)),
-                    );
-                }
-            }
-        }
-        landings.open = landings.open.min(1.0);
-        Rc::clone(self.landings.entry(callee).or_insert(Rc::new(landings)))
+    pub(super) fn is_linked_pointer(&self, id: PointerId) -> bool {
+        !self.pointers[id.0 as usize].linked.is_empty()
     }
 
-    fn tail_callees(&mut self, function: FunctionId) -> Vec<Callee> {
-        self.scan(function);
-        let mut callees = Vec::new();
-        for id in self.sites_in(function) {
-            let site = self.site(id);
-            if site.is_tail
-                && callees.len() < MAX_LANDINGS
-                && !callees.contains(&site.callee)
-                && self.can_leave(id)
-            {
-                callees.push(site.callee);
-            }
-        }
-        callees
+    /// Whether a chain shows it as the caller of something.
+    pub fn is_seen_calling(&self, function: FunctionId) -> bool {
+        self.function(function).is_seen_calling
     }
 
-    /// False for a computed jump from inside a frame, which is a switch.
-    pub fn can_leave(&mut self, id: SiteId) -> bool {
-        let site = self.site(id);
-        matches!(site.callee, Callee::Function(_))
-            || self.function(site.place.function).is_stub
-            || self.function(site.place.function).is_thunk
-            || self.frame_by_rule(site.place).is_none_or(|frame| frame.is_empty())
-    }
-
-    /// Whether `from` is known to reach `to` by tail calls alone.
-    pub fn tail_calls(&mut self, from: FunctionId, to: FunctionId) -> bool {
-        self.landings(Callee::Function(from)).known.iter().any(|known| known.function == to)
-    }
-
-    pub fn calls_itself(&mut self, function: FunctionId) -> bool {
-        if self.function(function).calls_itself.is_none() {
-            let found = self.direct_callers(function).contains(&function);
-            self.function_mut(function).calls_itself = Some(found);
-        }
-        self.function(function).calls_itself == Some(true)
-    }
-
-    /// A function's tail calls through pointers, each with its chance of an unseen target.
-    pub fn open_tail_calls(&mut self, function: FunctionId) -> Vec<(SiteId, f32)> {
-        let mut jumps = self.function(function).jumps.clone();
-        jumps.retain(|&id| self.can_leave(id));
-        let open = |id| match self.site(id).callee {
-            Callee::Pointer(pointer) => {
-                Some((id, self.pointers[pointer.0 as usize].chance_of_unseen()))
-            }
-            Callee::Function(_) => None,
-        };
-        jumps.into_iter().filter_map(open).collect()
-    }
-
-    /// The known way from a call into `function`.
-    pub fn landing(&mut self, site: SiteId, function: FunctionId) -> Option<Landing> {
-        let site = self.site(site);
-        if site.thunk == Some(function) {
-            return Some(Landing::certain(function));
-        }
-        self.landings(site.callee).known.iter().find(|known| known.function == function).copied()
-    }
-
-    /// The chance that a call leads into `function` by a way that nothing has shown.
-    pub fn chance_unseen(&mut self, site: SiteId, function: FunctionId) -> f32 {
-        self.landings(self.site(site).callee).open * self.chance_as_target(function)
-    }
-
-    pub fn chance_as_target(&self, function: FunctionId) -> f32 {
+    /// Whether it looks like a function that is called through pointers.
+    pub(super) fn seems_pointed_to(&self, function: FunctionId) -> bool {
         let function = self.function(function);
-        let is_seen = |id: &PointerId| self.pointers[id.0 as usize].linked.is_empty();
-        let has_no_caller = function.users.is_empty()
-            && function.pointers.iter().all(|id| self.pointers[id.0 as usize].users.is_empty());
-        if !function.is_stub && (has_no_caller || function.pointers.iter().any(is_seen)) {
-            LIKELY_TARGET
-        } else {
-            UNLIKELY_TARGET
-        }
-    }
-
-    /// The functions that are known to call `function`, perhaps by way of stubs and tail calls.
-    pub fn direct_callers(&self, function: FunctionId) -> Vec<FunctionId> {
-        let (mut callers, mut entered) = (Vec::new(), vec![function]);
-        let mut next = 0;
-        while let Some(&callee) = entered.get(next).filter(|_| next < MAX_LANDINGS) {
-            next += 1;
-            for (id, _) in self.callers(callee) {
-                let Site { place, is_tail, .. } = self.site(id);
-                if !is_tail {
-                    callers.push(place.function);
-                } else if !entered.contains(&place.function) {
-                    entered.push(place.function);
-                }
-            }
-        }
-        callers
+        let pointers = || function.pointers.iter().map(|id| &self.pointers[id.0 as usize]);
+        let has_no_caller =
+            function.users.is_empty() && pointers().all(|pointer| pointer.users.is_empty());
+        !function.is_stub && (has_no_caller || pointers().any(|pointer| pointer.linked.is_empty()))
     }
 
     /// The calls and tail calls that are known to go straight to `function`.

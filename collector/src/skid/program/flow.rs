@@ -243,17 +243,17 @@ impl Program<'_> {
         self.function_mut(place.function).hits.push((place.offset, samples));
     }
 
-    /// Forgets the flows built before the last samples were noted.
-    pub fn forget_flows(&mut self) {
-        self.functions.iter_mut().for_each(|function| function.flow = None);
+    /// About how often a call is made, in samples for each instruction. 0 where there is no code.
+    pub fn heat_of(&mut self, id: SiteId) -> f32 {
+        let site = self.site(id);
+        let heat = |flow: Rc<Flow>| Some(flow.blocks[flow.block_of(id, &site)? as usize].heat);
+        self.flow(site.place.function).and_then(heat).unwrap_or(0.0)
     }
 
     /// About how often a call is made in one run of its function.
     pub fn runs_per_call(&mut self, id: SiteId) -> f32 {
-        let site = self.site(id);
-        let Some(flow) = self.flow(site.place.function) else { return 1.0 };
-        let heat = |block: u32| flow.blocks[block as usize].heat;
-        flow.block_of(id, &site).map_or(1.0, |block| heat(block) / heat(Flow::ENTRY))
+        let Some(flow) = self.flow(self.site(id).place.function) else { return 1.0 };
+        self.heat_of(id) / flow.blocks[Flow::ENTRY as usize].heat
     }
 
     /// `None` where there is no code to read.

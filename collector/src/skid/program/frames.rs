@@ -2,7 +2,7 @@
 
 use collector_common::unwind::{Registers, Rule};
 
-use super::{Place, Program};
+use super::{FunctionId, Place, Program};
 use crate::binary::x86::{StackEffect, WORD};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -80,14 +80,10 @@ impl Program<'_> {
 
     /// `None` where there are no unwind rows.
     pub(super) fn frame_by_rule(&mut self, place: Place) -> Option<FrameState> {
-        const NO_ROWS: FrameState = FrameState { size: Some(0), is_linked: None };
-        if let Some(known) = self.frames.get(&place) {
-            return (*known != NO_ROWS).then_some(*known);
-        }
-        let rule = self.rule_at(place).unwrap_or(Rule::of_kind(Rule::GAP));
+        let rule = self.rule_at(place)?;
         let unlinked = |size| FrameState { size, is_linked: Some(false) };
-        let frame = match (rule.kind, rule.register) {
-            (Rule::GAP | Rule::FRAME_POINTER, _) => NO_ROWS,
+        Some(match (rule.kind, rule.register) {
+            (Rule::GAP | Rule::FRAME_POINTER, _) => return None,
             (Rule::OFFSET, Registers::SP) => unlinked(rule.offset.try_into().ok()),
             (Rule::OFFSET | Rule::INDIRECT, Registers::BP) => {
                 FrameState { size: None, is_linked: Some(true) }
@@ -97,17 +93,24 @@ impl Program<'_> {
                 unlinked(Some(WORD << u32::from(has_pushed)))
             }
             _ => FrameState::default(),
-        };
-        self.frames.insert(place, frame);
-        (frame != NO_ROWS).then_some(frame)
+        })
     }
 
-    pub fn is_outermost(&self, place: Place) -> bool {
+    pub fn is_outermost(&mut self, place: Place) -> bool {
         self.rule_at(place).is_some_and(|rule| rule.kind == Rule::OUTERMOST)
     }
 
-    fn rule_at(&self, place: Place) -> Option<Rule> {
-        self.image(self.function(place.function).image?).rule_at(place.offset)
+    fn rule_at(&mut self, place: Place) -> Option<Rule> {
+        let holds = |part: &FunctionId| self.function(*part).bounds.contains(&place.offset);
+        let cold_parts = self.function(place.function).cold_parts.iter().copied();
+        let part = std::iter::once(place.function).chain(cold_parts).find(holds)?;
+        if self.function(part).rows.is_none() {
+            let function = self.function(part);
+            let rows = self.image(function.image?).rows(function.bounds.clone());
+            self.function_mut(part).rows = Some(rows);
+        }
+        let rows = self.function(part).rows.as_ref()?;
+        Some(rows[rows.partition_point(|row| row.start <= place.offset).checked_sub(1)?].rule)
     }
 
     fn frame_by_code(&mut self, place: Place) -> FrameState {

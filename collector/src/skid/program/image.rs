@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use collector_common::unwind::Rule;
 
-use crate::binary::Binary;
 use crate::binary::x86::{self, Control, Destination, Instruction};
+use crate::binary::{Binary, Row};
 use crate::module::{Module, ModuleKind};
 
 /// The longest retpoline thunk, with its padding.
@@ -50,6 +50,10 @@ impl Image {
     pub fn rule_at(&self, offset: u64) -> Option<Rule> {
         let binary = self.binary.as_ref()?;
         Some(binary.rule_at(binary.address_of(offset)?))
+    }
+
+    pub fn rows(&self, offsets: Range<u64>) -> Box<[Row]> {
+        self.binary.as_ref().map(|binary| binary.rows_by_offset(offsets).into()).unwrap_or_default()
     }
 
     pub fn code(&self, offsets: Range<u64>) -> Vec<u8> {

@@ -6,6 +6,7 @@ mod frames;
 mod heat;
 mod image;
 mod linker;
+mod reach;
 mod scan;
 
 use std::ops::Range;
@@ -14,12 +15,14 @@ use std::rc::Rc;
 pub use calls::{Callee, Site, SiteId};
 pub use flow::{Flow, Point};
 
-use self::calls::{Landings, Pointer, PointerId};
+use self::calls::{Pointer, PointerId};
 use self::frames::FrameState;
 use self::image::Image;
 use self::linker::Linker;
+use self::reach::{Entrances, Landings};
 use crate::HashMap;
-use crate::binary::x86::Instruction;
+use crate::binary::Row;
+use crate::binary::x86::{Control, Instruction};
 use crate::sample::{Address, Architecture, MappingId, Recording};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -54,19 +57,22 @@ struct Function {
     is_thunk: bool,
     is_scanned: bool,
     has_code: bool,
+    is_seen_calling: bool,
     returns: u32,
     /// Its calls and tail calls, those of its `.cold` parts included.
     sites: Vec<SiteId>,
     /// The tail calls among them.
     jumps: Vec<SiteId>,
-    calls_itself: Option<bool>,
+
     /// The direct calls and jumps to it that have been read so far.
     users: Vec<SiteId>,
     /// The pointers that are known to lead to it.
     pointers: Vec<PointerId>,
     /// Samples by the offset of their instruction.
     hits: Vec<(u64, f32)>,
+    rows: Option<Box<[Row]>>,
     flow: Option<Rc<Flow>>,
+    entrances: Option<Rc<Entrances>>,
 }
 
 pub struct Program<'a> {
@@ -82,7 +88,8 @@ pub struct Program<'a> {
     calls: HashMap<(ImageId, u64), SiteId>,
     pointers: Vec<Pointer>,
     landings: HashMap<Callee, Rc<Landings>>,
-    frames: HashMap<Place, FrameState>,
+    /// The chains have been read, so that what is worked out from them may be kept.
+    has_learned: bool,
     linker: Linker,
     /// Bytes that may still be decoded.
     budget: u64,
@@ -106,7 +113,7 @@ impl<'a> Program<'a> {
             calls: HashMap::default(),
             pointers: Vec::new(),
             landings: HashMap::default(),
-            frames: HashMap::default(),
+            has_learned: false,
             linker: Linker::default(),
             budget: MAX_DECODED,
         }
@@ -210,14 +217,17 @@ impl<'a> Program<'a> {
                 cold_parts: Vec::new(),
                 is_scanned: false,
                 has_code: false,
+                is_seen_calling: false,
                 returns: 0,
                 sites: Vec::new(),
                 jumps: Vec::new(),
-                calls_itself: None,
+
                 users: Vec::new(),
                 pointers: Vec::new(),
                 hits: Vec::new(),
+                rows: None,
                 flow: None,
+                entrances: None,
             });
             id
         })
@@ -232,14 +242,16 @@ impl<'a> Program<'a> {
 
     /// Empty if the code is not at hand, or is too much.
     fn decode(&mut self, part: FunctionId) -> Vec<Instruction> {
-        let Function { image, bounds, .. } = self.function(part);
-        let (bounds, size) = (bounds.clone(), bounds.end - bounds.start);
-        match *image {
-            Some(image) if size <= MAX_FUNCTION.min(self.budget) => {
-                self.budget -= size;
-                self.image(image).decode(bounds)
-            }
-            _ => Vec::new(),
-        }
+        let Function { image, bounds, is_stub, .. } = self.function(part);
+        let size = bounds.end - bounds.start;
+        let Some(image) = image.filter(|_| size <= MAX_FUNCTION.min(self.budget)) else {
+            return Vec::new();
+        };
+        let mut code = self.image(image).decode(bounds.clone());
+        // The rest of a stub runs once, to bind it.
+        let jump = code.iter().position(|one| matches!(one.control, Control::Jump(_)));
+        code.truncate(jump.filter(|_| *is_stub).map_or(usize::MAX, |jump| jump + 1));
+        self.budget -= size;
+        code
     }
 }

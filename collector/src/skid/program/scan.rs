@@ -124,12 +124,13 @@ impl Program<'_> {
     fn adopt(&mut self, image: ImageId, owner: FunctionId, part: FunctionId) {
         let cold = self.function_mut(part);
         let was_scanned = std::mem::replace(&mut cold.is_scanned, true);
-        let sites = std::mem::take(&mut cold.sites);
+        let (sites, jumps) = (std::mem::take(&mut cold.sites), std::mem::take(&mut cold.jumps));
         cold.owner = owner;
         let function = self.function_mut(owner);
         function.cold_parts.push(part);
         function.flow = None;
         function.sites.extend(&sites);
+        function.jumps.extend(jumps);
         for site in sites {
             self.site_mut(site).place.function = owner;
         }
