@@ -3,9 +3,10 @@
 use std::collections::BinaryHeap;
 
 use super::program::{FunctionId, Place, Program, SiteId};
-use super::walk::{NEGLIGIBLE, Walker};
+use super::walk::{Caller, Walker};
 use crate::HashMap;
 
+const LEAST_WEIGHT: f32 = 1e-5;
 const MAX_EXITS: usize = 200;
 const MAX_STEPS: usize = 4096;
 /// How many functions on the way out are tried as the unseen target of a pointer.
@@ -55,28 +56,25 @@ impl Ascent {
             if ascent.first_exits.len() < MAX_ORPHANS {
                 ascent.first_exits.push(exit);
             }
-            for (site, landing) in program.callers(exit.function) {
+            for &Caller { site, function, is_tail, landing, onward } in
+                walker.callers(exit.function, program).iter()
+            {
+                let (id, is_learned) =
+                    (ascent.steps.len() as u32, exit.is_learned || landing.is_learned);
                 let step = Step {
                     site,
                     below: exit.below,
                     weight: exit.weight * landing.chance,
-                    is_learned: exit.is_learned || landing.is_learned,
+                    is_learned,
                 };
-                let (id, function) = (ascent.steps.len() as u32, program.site(site).place.function);
                 ascent.steps.push(step);
-                if !program.site(site).is_tail {
+                if !is_tail {
                     ascent.returns.entry(function).or_default().push(id);
                 }
-                let onward = walker.before_exit(function, program).after_call(site, program);
                 let weight = step.weight * onward;
-                if weight >= NEGLIGIBLE {
+                if weight >= LEAST_WEIGHT {
                     queue.push((weight.to_bits(), exits.len()));
-                    exits.push(Exit {
-                        function,
-                        below: Some(id),
-                        weight,
-                        is_learned: step.is_learned,
-                    });
+                    exits.push(Exit { function, below: Some(id), weight, is_learned });
                 }
             }
         }

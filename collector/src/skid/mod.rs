@@ -10,10 +10,12 @@ mod program;
 mod restore;
 mod stack;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod verdict;
 mod walk;
 
-pub use precision::precise_events;
+pub use precision::{mean_skid, precise_events};
 pub use verdict::{Judgement, RepairEvidence, SkidKind, StackFrame, Unchecked, Verdict};
 
 use crate::sample::Recording;

@@ -32,6 +32,12 @@ pub fn shows_interrupt(sample: &Sample) -> bool {
     }
 }
 
+/// In instructions, for a precise event. `None` if it is too long to tell.
+pub fn mean_skid(recording: &Recording, event: u16) -> Option<f32> {
+    let skid = Skid::estimate(recording, event, &mut Program::new(recording));
+    (!skid.is_unbounded()).then_some(1.0 + skid.0)
+}
+
 /// The mean number of instructions between record and interrupt, beyond the first.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Skid(f32);

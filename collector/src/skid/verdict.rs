@@ -100,6 +100,15 @@ spellings!(RepairEvidence {
     Profile => "profile",
 });
 
+impl StackFrame {
+    pub fn address(self) -> Option<Address> {
+        match self {
+            Self::Captured(address) | Self::Inferred(address) => Some(address),
+            Self::Skid => None,
+        }
+    }
+}
+
 impl Verdict {
     pub const NAMES: [&str; 4] = ["consistent", "repaired", "torn", "unchecked"];
 

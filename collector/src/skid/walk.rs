@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 use std::rc::Rc;
 
 use super::precision::Skid;
-use super::program::{Flow, FunctionId, Place, Point, Program, SiteId};
+use super::program::{Flow, FunctionId, Landing, Place, Point, Program, Site, SiteId};
 use crate::HashMap;
 
 /// Weights below this are not followed.
@@ -53,16 +53,47 @@ enum TrailKind {
     },
 }
 
+/// A call or tail call that goes straight to some function.
+pub struct Caller {
+    pub site: SiteId,
+    pub function: FunctionId,
+    pub is_tail: bool,
+    pub landing: Landing,
+    /// The weight of running from just after it to the end of `function`.
+    pub onward: f32,
+}
+
 pub struct Walker {
     pub skid: Skid,
     walks: HashMap<(FunctionId, u32), (Rc<Flow>, Rc<Walk>)>,
     passages: HashMap<SiteId, f32>,
+    callers: HashMap<FunctionId, Rc<[Caller]>>,
     nesting: u32,
 }
 
 impl Walker {
     pub fn new(skid: Skid) -> Self {
-        Self { skid, walks: HashMap::default(), passages: HashMap::default(), nesting: 0 }
+        Self {
+            skid,
+            walks: HashMap::default(),
+            passages: HashMap::default(),
+            callers: HashMap::default(),
+            nesting: 0,
+        }
+    }
+
+    pub fn callers(&mut self, callee: FunctionId, program: &mut Program) -> Rc<[Caller]> {
+        if let Some(known) = self.callers.get(&callee) {
+            return Rc::clone(known);
+        }
+        let sites = program.callers(callee);
+        let caller = |(site, landing)| {
+            let Site { place: Place { function, .. }, is_tail, .. } = program.site(site);
+            let onward = self.before_exit(function, program).after_call(site, program);
+            Caller { site, function, is_tail, landing, onward }
+        };
+        let callers = sites.into_iter().map(caller).collect();
+        Rc::clone(self.callers.entry(callee).or_insert(callers))
     }
 
     /// From an instruction that is about to run, or a call that has just been made.
@@ -117,6 +148,7 @@ impl Walker {
             waiting: f32,
         }
         let mut blocks = HashMap::<u32, Arrived>::default();
+        blocks.reserve(flow.blocks.len().min(MAX_STEPS / 8));
         // Positive floats order as their bits do.
         let mut queue = BinaryHeap::<(u32, u32)>::new();
         let (mut block, mut weight) = (from, 1.0);

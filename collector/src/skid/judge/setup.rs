@@ -11,7 +11,10 @@ use crate::skid::survey::{self, Reading};
 /// Restoring a caller needs to know only the calls that are made this near the top of a stack.
 const FRAMES_FOR_RESTORING: usize = 3;
 
-impl<'a> Judge<'a> {
+/// Keeps the few sample IPs of a small recording from looking like all that there are.
+const UNSEEN_SAMPLES: f32 = 200.0;
+
+impl Judge<'_> {
     pub(super) fn read_chains(&mut self) {
         let recording = self.recording;
         let mut readings = Vec::new();
@@ -37,6 +40,9 @@ impl<'a> Judge<'a> {
             readings.push(reading);
         }
         self.layout = survey::read_chains(&readings, recording, &mut self.program);
+        if self.is_precise.contains(&true) {
+            self.program.scan_short_callees();
+        }
     }
 
     pub(super) fn estimate_skids(&mut self) {
@@ -84,7 +90,7 @@ impl<'a> Judge<'a> {
         }
         self.stacks.finish();
         for ((event, _), share) in &mut self.ip_shares {
-            *share /= totals[usize::from(*event)].max(1.0);
+            *share /= totals[usize::from(*event)] + UNSEEN_SAMPLES;
         }
     }
 

@@ -12,7 +12,7 @@ mod scan;
 use std::ops::Range;
 use std::rc::Rc;
 
-pub use calls::{Callee, Site, SiteId};
+pub use calls::{Callee, Landing, Site, SiteId};
 pub use flow::{Flow, Point};
 
 use self::calls::{Pointer, PointerId};
@@ -164,9 +164,13 @@ impl<'a> Program<'a> {
 
     /// Whether it was seen to run, or is short enough to cost nothing.
     pub fn is_worth_reading(&self, function: FunctionId) -> bool {
-        let function = self.function(function);
-        !function.hits.is_empty()
-            || (1..=SHORT_FUNCTION).contains(&(function.bounds.end - function.bounds.start))
+        !self.function(function).hits.is_empty()
+            || (1..=SHORT_FUNCTION).contains(&self.size_of(function))
+    }
+
+    fn size_of(&self, function: FunctionId) -> u64 {
+        let bounds = &self.function(function).bounds;
+        bounds.end - bounds.start
     }
 
     pub fn has_code(&self, function: FunctionId) -> bool {

@@ -2,8 +2,7 @@
 
 use std::rc::Rc;
 
-use super::calls::Landing;
-use super::{Callee, FunctionId, PointerId, Program, SiteId};
+use super::{Callee, FunctionId, Landing, PointerId, Program, SiteId};
 
 /// How many tail calls in a row are followed, and through how many functions in all.
 const MAX_TAIL_DEPTH: u32 = 5;

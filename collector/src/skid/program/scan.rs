@@ -9,6 +9,9 @@ const MAX_COLD_PARTS: usize = 8;
 /// A function is searched for `.cold` parts among this many of the places that it jumps to.
 const MAX_NEIGHBOURS: usize = 64;
 const FUNCTION_ALIGNMENT: u64 = 16;
+/// Bytes of code that no sample is in, to read for one function and in all.
+const SHORT_CALLEE: u64 = 256;
+const UNSAMPLED_CODE: u64 = 128 << 10;
 
 /// A jump that leaves the part that holds it.
 #[derive(Clone, Copy)]
@@ -22,6 +25,20 @@ impl Program<'_> {
     /// Does nothing the second time.
     pub fn scan(&mut self, part: FunctionId) {
         self.scan_part(part, true);
+    }
+
+    /// A short function may never be sampled, and yet lie between the record and the interrupt.
+    pub fn scan_short_callees(&mut self) {
+        let callees: Vec<_> = self.sites.iter().map(|site| site.callee).collect();
+        let least_budget = self.budget.saturating_sub(UNSAMPLED_CODE);
+        for callee in callees {
+            if let Callee::Function(callee) = callee
+                && self.budget > least_budget
+                && self.size_of(callee) <= SHORT_CALLEE
+            {
+                self.scan(callee);
+            }
+        }
     }
 
     fn scan_part(&mut self, part: FunctionId, seek_owner: bool) {
@@ -164,6 +181,9 @@ impl Program<'_> {
                     let part = self.target_at(image, target);
                     if is_tail && self.function(part).owner == function {
                         continue;
+                    }
+                    if self.function(part).is_stub && !self.function(function).is_stub {
+                        self.scan(part);
                     }
                     thunk = self.function(part).is_thunk.then_some(part);
                     if thunk.is_some() { self.new_pointer() } else { Callee::Function(part) }

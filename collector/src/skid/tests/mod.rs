@@ -1,0 +1,5 @@
+mod evidence;
+mod flags;
+mod repairs;
+mod restoring;
+mod rig;
