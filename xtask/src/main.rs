@@ -1,5 +1,6 @@
 //! Build, test and measurement tasks: `cargo xtask --help`.
 
+mod accuracy;
 mod ebpf;
 mod packages;
 mod run;
@@ -22,6 +23,8 @@ enum Task {
     Install(run::InstallArgs),
     /// Install what the tests need, and run them
     Test(test::Args),
+    /// Score the repair on real programs with known true stacks
+    Accuracy(accuracy::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -31,5 +34,6 @@ fn main() -> anyhow::Result<()> {
         Task::Run(args) => run::run(args),
         Task::Install(args) => run::install(args),
         Task::Test(args) => test::run(args),
+        Task::Accuracy(args) => accuracy::run(args),
     }
 }
