@@ -4,6 +4,7 @@
 //! binary, tests and fuzz targets; its modules are internal and hidden from the documentation.
 #![doc(hidden)]
 
+pub mod annotate;
 pub mod binary;
 pub mod capture;
 pub mod cli;
@@ -16,6 +17,7 @@ pub mod perf;
 pub mod process;
 pub mod profile;
 pub mod sample;
+pub mod self_test;
 pub mod session;
 pub mod skid;
 pub mod symbolize;

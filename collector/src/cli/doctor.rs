@@ -8,9 +8,15 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Profile a built-in workload with known callers, and print the skid and the repair accuracy
+    #[arg(long)]
+    self_test: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.self_test {
+        return self_test(args.json);
+    }
     let diagnosis = Diagnosis::of_this_machine();
     if args.json {
         output::print(&(serde_json::to_string_pretty(&diagnosis)? + "\n"))?;
@@ -18,4 +24,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         output::print(&diagnosis.to_string())?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn self_test(as_json: bool) -> anyhow::Result<ExitCode> {
+    let score = crate::self_test::run()?;
+    match as_json {
+        true => output::print(&(serde_json::to_string_pretty(&score)? + "\n"))?,
+        false => output::print(&format!("Self-test\n{score}"))?,
+    }
+    Ok(if score.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -26,7 +26,7 @@ pub struct Args {
     #[command(flatten)]
     import: import::Args,
     #[command(flatten)]
-    search: SearchPaths,
+    pub search: SearchPaths,
 }
 
 impl Args {

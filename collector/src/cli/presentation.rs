@@ -4,10 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use crate::annotate::{self, Binaries};
 use crate::output::file::OutputFile;
 use crate::output::report::{self, Limits};
 use crate::output::{self, Format, Options};
 use crate::profile::Profile;
+use crate::sample::Recording;
 
 /// What `run` saves when it has no `-o`, and `report` opens when it has no file.
 pub const DEFAULT_PROFILE: &str = "collector.pb.gz";
@@ -23,6 +25,9 @@ pub struct Args {
     pub options: Options,
     #[command(flatten)]
     limits: Limits,
+    /// List this function's instructions and source lines with their shares; `*` stands for any text
+    #[arg(long, value_name = "FUNCTION", help_heading = "Report")]
+    annotate: Vec<String>,
 }
 
 pub struct Presenter {
@@ -31,6 +36,8 @@ pub struct Presenter {
     /// No one asked for it, so a failure to write it is only a notice.
     default: Option<OutputFile>,
     announced: Vec<String>,
+    /// Where `--annotate` finds code.
+    pub binaries: Binaries,
 }
 
 impl Args {
@@ -41,11 +48,24 @@ impl Args {
         let default = default_output.filter(|_| files.is_empty()).map(OutputFile::prepare);
         let default = default.and_then(|file| file.inspect_err(note_unsaved).ok());
         let default = default.map(OutputFile::keeping_old);
-        Ok(Presenter { args: self.clone(), files, default, announced: Vec::new() })
+        Ok(Presenter {
+            args: self.clone(),
+            files,
+            default,
+            announced: Vec::new(),
+            binaries: Binaries::default(),
+        })
     }
 }
 
 impl Presenter {
+    /// Keeps the recording's modules open, if `--annotate` will need them.
+    pub fn keep_code_of(&mut self, recording: &Recording) {
+        if !self.args.annotate.is_empty() {
+            self.binaries = Binaries::of(recording);
+        }
+    }
+
     /// Prints one of the profile's notices now, and not again with the report.
     pub fn announce(&mut self, notice: &str) {
         output::notice(notice);
@@ -68,6 +88,11 @@ impl Presenter {
             limits,
             output::terminal_width(),
         )));
+        for function in &self.args.annotate {
+            let listing =
+                annotate::render(profile, function, &self.binaries, output::terminal_width());
+            results.push(listing.and_then(|listing| output::print(&listing)));
+        }
         let unannounced = profile.notices.iter().filter(|notice| !self.announced.contains(notice));
         unannounced.for_each(|notice| output::notice(notice));
         match default {

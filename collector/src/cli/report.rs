@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::presentation::DEFAULT_PROFILE;
 use super::{input, presentation};
+use crate::annotate::Binaries;
 
 const PERF_DEFAULT: &str = "perf.data";
 
@@ -24,7 +25,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let present = [DEFAULT_PROFILE, PERF_DEFAULT].into_iter().find(|name| Path::new(name).exists());
     let path = args.file.unwrap_or_else(|| present.unwrap_or(DEFAULT_PROFILE).into());
-    let presenter = args.presentation.prepare(None)?;
+    let mut presenter = args.presentation.prepare(None)?;
+    presenter.binaries = Binaries::under(&args.input.search);
     presenter.present(&args.input.open(&path, args.presentation.options.view)?)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -59,6 +59,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let outcome = session::record(capture, command, args.duration, signals)?;
     let profile = Profile::build(&outcome.recording, &mut Symbolizer::default());
+    presenter.keep_code_of(&outcome.recording);
     drop(outcome.recording);
     presenter.present(&profile)?;
     Ok(outcome.exit_code.into())

@@ -125,7 +125,7 @@ fn passes<T>(wanted: &[T], matches: impl Fn(&T) -> bool) -> bool {
 }
 
 /// The namespaces before a function's name, and the parameters after it, may be left out.
-fn names_function(pattern: &str, function: &str) -> bool {
+pub fn names_function(pattern: &str, function: &str) -> bool {
     let bare = function.split_once('(').map_or(function, |(name, _)| name);
     let mut tails = bare.match_indices("::").map(|(index, _)| &bare[index + 2..]);
     matches(pattern, function) || matches(pattern, bare) || tails.any(|tail| matches(pattern, tail))

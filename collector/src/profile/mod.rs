@@ -14,7 +14,7 @@ mod tables;
 mod totals;
 
 pub use diff::{Change, Comparison, FunctionChange, matching_events};
-pub use filter::Filter;
+pub use filter::{Filter, names_function};
 pub use functions::{Function, FunctionId, FunctionKind, Functions};
 pub use groups::{Group, Grouper};
 pub use memory::{Access, CacheLine, DataSource, Level, MemoryViews};

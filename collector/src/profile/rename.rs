@@ -16,15 +16,7 @@ impl Profile {
     /// Frames that have a name keep it. Verdicts stay as they were judged.
     pub fn renamed(mut self, search: &SearchPaths, symbolizer: &mut Symbolizer) -> Result<Self> {
         let mut names = HashMap::default();
-        let mappings = || self.tables.mappings.iter().map(|(_, mapping)| mapping);
-        let kernel = || mappings().filter(|mapping| mapping.path.starts_with("[kernel"));
-        let reference = mappings().find_map(|mapping| mapping.reference.as_ref());
-        let kernel = RecordedKernel {
-            build_id: kernel().find_map(build_id),
-            reference: reference.map(|(name, address)| (name.to_string(), *address)),
-            ..Default::default()
-        };
-        let mut modules = RecordedModules::new(search.clone(), kernel)?;
+        let mut modules = RecordedModules::new(search.clone(), self.recorded_kernel())?;
         for ((file, kind), frames) in self.unknown_frames(search) {
             let module = match kind {
                 ModuleKind::Kernel => modules.kernel(&file),
@@ -48,6 +40,17 @@ impl Profile {
         Ok(renamed)
     }
 
+    pub fn recorded_kernel(&self) -> RecordedKernel {
+        let mappings = || self.tables.mappings.iter().map(|(_, mapping)| mapping);
+        let mut kernel = mappings().filter(|mapping| mapping.path.starts_with("[kernel"));
+        let reference = mappings().find_map(|mapping| mapping.reference.as_ref());
+        RecordedKernel {
+            build_id: kernel.find_map(Mapping::build_id_bytes),
+            reference: reference.map(|(name, address)| (name.to_string(), *address)),
+            ..Default::default()
+        }
+    }
+
     /// The frames that `search` could name, by file.
     fn unknown_frames(
         &self,
@@ -67,7 +70,7 @@ impl Profile {
             if searched && self.tables.symbols[frame.symbol].unknown.is_some() {
                 let file = RecordedFile {
                     path: path.as_bytes().into(),
-                    build_id: build_id(mapping),
+                    build_id: mapping.build_id_bytes(),
                     ..Default::default()
                 };
                 files
@@ -78,9 +81,4 @@ impl Profile {
         }
         files
     }
-}
-
-fn build_id(mapping: &Mapping) -> Option<Vec<u8>> {
-    let byte = |digits: &[u8]| u8::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
-    mapping.build_id.as_deref()?.as_bytes().chunks(2).map(byte).collect()
 }

@@ -75,6 +75,11 @@ pub(super) fn file_name(path: &str) -> &str {
 }
 
 impl Mapping {
+    pub fn build_id_bytes(&self) -> Option<Vec<u8>> {
+        let byte = |digits: &[u8]| u8::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
+        self.build_id.as_deref()?.as_bytes().chunks(2).map(byte).collect()
+    }
+
     /// A file that is not named as libraries are.
     pub fn is_program(&self) -> bool {
         self.kind == ModuleKind::File && !self.file_name().contains(".so")

@@ -3,7 +3,7 @@
 mod functions;
 mod memory;
 mod names;
-pub(super) mod page;
+pub(crate) mod page;
 mod skid;
 mod summary;
 mod tree;
