@@ -6,5 +6,7 @@ mod events;
 mod import;
 mod kernels;
 mod privileges;
+mod skid;
+mod skid_guest;
 mod targets;
 mod unwinding;

@@ -1,0 +1,89 @@
+//! Flagging and repair of live samples, on the simulated PMU.
+
+use collector_tests::{GUEST_KERNELS, Guest, Profile, Stack, build_c, require};
+use serde_json::Value;
+
+/// Every call that `known_calls.c` can make. `parse` ends by jumping to `finish`.
+const CALLS: [(&str, &[&str]); 6] = [
+    ("main", &["parse", "finish", "read_key", "read_value", "descend"]),
+    ("parse", &["next_token", "emit"]),
+    ("emit", &["shared_leaf"]),
+    ("read_key", &["on_key"]),
+    ("read_value", &["on_value"]),
+    ("descend", &["descend", "shared_leaf"]),
+];
+
+const SCRIPT: &str = r#"
+    address() { nm work | awk -v name="$1" '$3 == name { print "0x" $1 }'; }
+    pmu every 4
+    pmu fixed_ip "$(address never_called)"
+    collector run -o moved.json -- ./work 1.5
+    pmu fixed_ip "$(address next_token)"
+    collector run --stacks interrupt -o moved-within.json -- ./work 1.5
+    pmu fixed_ip 0
+    pmu skid_ns 50000
+    collector run -o auto.json -- ./work 2
+    collector run --unwind fp -o fp.json -- ./work 2
+    collector doctor --self-test --json >self-test.json
+"#;
+
+fn is_flagged(stack: &Stack) -> bool {
+    matches!(&*stack.verdict, "repaired" | "torn")
+}
+
+fn is_user(stack: &Stack) -> bool {
+    !stack.stack[0].is_kernel()
+}
+
+fn check_repairs(profile: &Profile, least_repaired: f64) {
+    let is_ours = |function| CALLS.iter().any(|(_, callees)| callees.contains(&function));
+    for stack in profile.stacks.iter().filter(|stack| stack.verdict != "torn") {
+        let user = stack.stack.iter().filter(|frame| !frame.is_kernel());
+        let functions: Vec<&str> = user.map(|frame| &*frame.function).collect();
+        for pair in functions.windows(2).filter(|pair| is_ours(pair[0]) || is_ours(pair[1])) {
+            let is_call = |(caller, callees): &(&str, &[&str])| {
+                *caller == pair[1] && callees.contains(&pair[0])
+            };
+            assert!(CALLS.iter().any(is_call), "{} cannot call {}: {stack:?}", pair[1], pair[0]);
+        }
+    }
+    let flagged = profile.percent_of(is_user, is_flagged);
+    assert!(flagged > 10.0, "only {flagged:.1}% have skid");
+    let repaired = profile.percent_of(
+        |stack| is_user(stack) && is_flagged(stack),
+        |stack| stack.verdict == "repaired",
+    );
+    assert!(repaired > least_repaired, "only {repaired:.1}% of the flagged are repaired");
+}
+
+#[test]
+fn live_samples_are_flagged_and_repaired() {
+    require!(Guest::is_available(), "needs Debian's packages and gcc-12");
+    for kernel in GUEST_KERNELS {
+        let guest = Guest::new(kernel);
+        build_c("known_calls.c", &guest.path("work"), &["-no-pie", "-fno-omit-frame-pointer"]);
+        guest.run(SCRIPT);
+
+        let moved = guest.profile("moved.json");
+        assert!(moved.events[0].precise, "{:?}", moved.events);
+        let flagged = moved.percent_of(is_user, is_flagged);
+        assert!((flagged - 25.0).abs() <= 2.0, "{kernel}: {flagged:.1}% flagged");
+
+        let within = guest.profile("moved-within.json");
+        let is_there = |stack: &Stack| stack.stack[0].function == "next_token";
+        assert_eq!(within.percent_of(is_there, is_flagged), 0.0, "{kernel}");
+        assert!(within.percent_of(is_user, is_flagged) > 10.0, "{kernel}");
+
+        let unwound = guest.profile("auto.json");
+        check_repairs(&unwound, 70.0);
+        assert!(unwound.samples(|stack| stack.other["evidence"] == "registers") > 0, "{kernel}");
+        check_repairs(&guest.profile("fp.json"), 50.0);
+
+        let score: Value = serde_json::from_str(&guest.read("self-test.json")).unwrap();
+        let count = |name: &str| score[name].as_u64().unwrap();
+        assert!(
+            count("outside_top_frame") > 0 && count("true") > count("true_if_leaf_replaced"),
+            "{score}"
+        );
+    }
+}
