@@ -3,9 +3,9 @@
 use collector_tests::{GUEST_KERNELS, Guest, Profile, Stack, build_c, require};
 use serde_json::Value;
 
-/// Every call that `known_calls.c` can make. `parse` ends by jumping to `finish`.
+/// Every call that `known_calls.c` can make, but for that of `finish`.
 const CALLS: [(&str, &[&str]); 6] = [
-    ("main", &["parse", "finish", "read_key", "read_value", "descend"]),
+    ("main", &["parse", "read_key", "read_value", "descend"]),
     ("parse", &["next_token", "emit"]),
     ("emit", &["shared_leaf"]),
     ("read_key", &["on_key"]),
@@ -24,6 +24,12 @@ const SCRIPT: &str = r#"
     pmu skid_ns 50000
     collector run -o auto.json -- ./work 2
     collector run --unwind fp -o fp.json -- ./work 2
+    for late in 0 1; do
+        pmu late_branches $late
+        collector run --unwind fp --branch-stack -o branches-$late.json -- ./unoptimized 1
+    done
+    pmu late_branches 0
+    collector run --unwind fp --branch-stack=call-stack -o call-stack.json -- ./unoptimized 1
     collector doctor --self-test --json >self-test.json
 "#;
 
@@ -35,8 +41,10 @@ fn is_user(stack: &Stack) -> bool {
     !stack.stack[0].is_kernel()
 }
 
-fn check_repairs(profile: &Profile, least_repaired: f64) {
-    let is_ours = |function| CALLS.iter().any(|(_, callees)| callees.contains(&function));
+/// `finish` runs under `parse` itself only where that makes no tail call.
+fn check_repairs(profile: &Profile, caller_of_finish: &str, least_repaired: f64) {
+    let calls = [&CALLS[..], &[(caller_of_finish, &["finish"])]].concat();
+    let is_ours = |function: &str| calls.iter().any(|(_, callees)| callees.contains(&function));
     for stack in profile.stacks.iter().filter(|stack| stack.verdict != "torn") {
         let user = stack.stack.iter().filter(|frame| !frame.is_kernel());
         let functions: Vec<&str> = user.map(|frame| &*frame.function).collect();
@@ -44,7 +52,7 @@ fn check_repairs(profile: &Profile, least_repaired: f64) {
             let is_call = |(caller, callees): &(&str, &[&str])| {
                 *caller == pair[1] && callees.contains(&pair[0])
             };
-            assert!(CALLS.iter().any(is_call), "{} cannot call {}: {stack:?}", pair[1], pair[0]);
+            assert!(calls.iter().any(is_call), "{} cannot call {}: {stack:?}", pair[1], pair[0]);
         }
     }
     let flagged = profile.percent_of(is_user, is_flagged);
@@ -62,6 +70,7 @@ fn live_samples_are_flagged_and_repaired() {
     for kernel in GUEST_KERNELS {
         let guest = Guest::new(kernel);
         build_c("known_calls.c", &guest.path("work"), &["-no-pie", "-fno-omit-frame-pointer"]);
+        build_c("known_calls.c", &guest.path("unoptimized"), &["-O0", "-fcf-protection=none"]);
         guest.run(SCRIPT);
 
         let moved = guest.profile("moved.json");
@@ -75,9 +84,19 @@ fn live_samples_are_flagged_and_repaired() {
         assert!(within.percent_of(is_user, is_flagged) > 10.0, "{kernel}");
 
         let unwound = guest.profile("auto.json");
-        check_repairs(&unwound, 70.0);
+        check_repairs(&unwound, "main", 70.0);
         assert!(unwound.samples(|stack| stack.other["evidence"] == "registers") > 0, "{kernel}");
-        check_repairs(&guest.profile("fp.json"), 50.0);
+        check_repairs(&guest.profile("fp.json"), "main", 50.0);
+
+        for name in ["branches-0.json", "branches-1.json", "call-stack.json"] {
+            let profile = guest.profile(name);
+            check_repairs(&profile, "parse", 70.0);
+            let by_branches = profile.percent_of(
+                |stack| is_user(stack) && is_flagged(stack),
+                |stack| stack.other["evidence"] == "branch_stack",
+            );
+            assert!(by_branches > 50.0, "{kernel} {name}: {by_branches:.1}%");
+        }
 
         let score: Value = serde_json::from_str(&guest.read("self-test.json")).unwrap();
         let count = |name: &str| score[name].as_u64().unwrap();

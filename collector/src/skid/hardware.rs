@@ -70,20 +70,32 @@ pub fn from_registers(
     is_sound.then_some(stack)
 }
 
-/// Whether an LBR call stack, which is the chain's callers, is the record's and not the interrupt's.
-pub fn is_call_stack_of(
+/// `calls` is an LBR call stack, newest first: from, to, from, to. Before Ice Lake it is as late as
+/// the chain, and then it leads to the top frame and not to the sample IP.
+pub fn from_call_stack(
     ip: &Frame,
+    calls: &[Address],
     late: &[Frame],
-    entered: Address,
     program: &mut Program,
-) -> bool {
-    let [top, caller, ..] = late else { return false };
-    let entered = program.place(entered).function;
-    let leads_to = |frame: &Frame, program: &mut Program| {
-        entered == frame.function() || program.tail_calls(entered, frame.function())
-    };
-    // The first function of a call stack that is late has jumped to the top frame, if not itself.
-    caller.address.is_return && leads_to(ip, program) && !leads_to(top, program)
+) -> Option<Vec<Frame>> {
+    let entered = program.place(*calls.get(1)?).function;
+    if !program.tail_calls(entered, ip.function())
+        || program.tail_calls(entered, late[0].function())
+    {
+        return None;
+    }
+    let mut record = vec![*ip];
+    for &[from, _] in calls.as_chunks().0 {
+        let Some(call) = program.instruction_at(from) else { break };
+        record.push(return_frame(from, call.length, program));
+    }
+    let (own, kept_from) = junction(&record, false, late)?;
+    Some(join(&record, own, &late[kept_from..]))
+}
+
+fn return_frame(before: Address, distance: u8, program: &mut Program) -> Frame {
+    let value = before.value.wrapping_add(distance.into());
+    Frame::captured(Address { value, is_return: true, ..before }, program)
 }
 
 struct Branch {
@@ -137,10 +149,7 @@ fn undo(
     late: &[Frame],
     program: &mut Program,
 ) -> Option<Vec<Frame>> {
-    let mut returning = |branch: &Frame, distance: u8| {
-        let value = branch.address.value.wrapping_add(distance.into());
-        Frame::captured(Address { value, is_return: true, ..branch.address }, program)
-    };
+    let mut returning = |branch: &Frame, distance| return_frame(branch.address, distance, program);
     // The record's callers show as returns after it with no call, and calls before it with no return.
     let (mut returned_to, mut calls_since) = (vec![*ip], 0_usize);
     for branch in newer.iter().rev() {

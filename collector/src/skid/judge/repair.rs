@@ -1,7 +1,7 @@
 //! The stack at the record, for a sample whose chain is from another.
 
 use super::Judge;
-use crate::binary::x86::MAX_INSTRUCTION;
+
 use crate::sample::{Address, Evidence, Sample, UnwindEnd};
 use crate::skid::decide::{Ballot, CONFIDENT};
 use crate::skid::hardware;
@@ -50,19 +50,14 @@ impl Judge<'_> {
         let judgement = match lates[0].frames.first().copied() {
             None => torn(&[], SkidKind::Privilege),
             Some(entered_at)
-                if !sample.ip.kernel && self.entered_kernel(ip.address, entered_at.address) =>
+                if !sample.ip.kernel
+                    && self.is_inside(ip.address, entered_at.address) == Some(true) =>
             {
                 repaired(&lates[0].frames, SkidKind::Privilege, RepairEvidence::MachineCode)
             }
             Some(_) => self.repair_from(sample, &ip, &lates),
         };
         Judgement { skid: Some(SkidKind::Privilege), ..judgement }
-    }
-
-    /// Whether the function of `ip` is the one that the kernel will return to.
-    fn entered_kernel(&mut self, ip: Address, resumes_at: Address) -> bool {
-        let is_next = resumes_at.value.wrapping_sub(ip.value) <= MAX_INSTRUCTION as u64;
-        self.is_inside(ip, resumes_at).unwrap_or(is_next)
     }
 
     fn repair_from(&mut self, sample: &Sample, ip: &Frame, lates: &[Late]) -> Judgement {
@@ -144,11 +139,9 @@ impl Judge<'_> {
             }
         }
         let stack = match (evidence.call_stack, evidence.branches) {
-            (Some(calls), _) => {
-                let (late, entered) = (lates.next()?, *recording.chain(calls).get(1)?);
-                hardware::is_call_stack_of(ip, late, entered, program)
-                    .then(|| [&[*ip], &late[1..]].concat())
-            }
+            (Some(calls), _) => lates.find_map(|late| {
+                hardware::from_call_stack(ip, recording.chain(calls), late, program)
+            }),
             (None, Some(history)) => lates.find_map(|late| {
                 hardware::from_branches(ip, recording.chain(history), late, skid, program)
             }),

@@ -104,4 +104,9 @@ fn a_call_stack_of_the_record_is_taken_whole() {
         rig.judge_with("shared", "emit first.shared main.first", evidence),
         "repaired sibling branch_stack: first.shared main.first"
     );
+    let evidence = Evidence { call_stack: Some(calls), ..Evidence::default() };
+    assert_eq!(
+        rig.judge_with("shared", AFTER_BOTH, evidence),
+        format!("repaired returned branch_stack: {UNDER_FIRST}")
+    );
 }
