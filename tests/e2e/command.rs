@@ -101,9 +101,9 @@ fn ctrl_c_and_sigterm_still_give_the_report() {
     require!(root);
     let folder = tempdir().unwrap();
     build_c("split.c", &folder.path().join("split"), &[]);
-    let cases: [(fn(Pid, Signal) -> rustix::io::Result<()>, _, _); 2] =
-        [(kill_process_group, Signal::INT, 130), (kill_process, Signal::TERM, 143)];
-    for (send, signal, status) in cases {
+    for (signal, status) in [(Signal::INT, 130), (Signal::TERM, 143)] {
+        // A terminal signals the whole group.
+        let send = if signal == Signal::INT { kill_process_group } else { kill_process };
         let mut command = run_in(&folder);
         command.args([
             "-o",

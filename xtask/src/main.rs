@@ -1,6 +1,7 @@
 //! Build, test and measurement tasks: `cargo xtask --help`.
 
 mod accuracy;
+mod bench;
 mod ebpf;
 mod packages;
 mod run;
@@ -25,6 +26,8 @@ enum Task {
     Test(test::Args),
     /// Score the repair on real programs with known true stacks
     Accuracy(accuracy::Args),
+    /// Measure the cost against other profilers
+    Bench(bench::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -35,5 +38,6 @@ fn main() -> anyhow::Result<()> {
         Task::Install(args) => run::install(args),
         Task::Test(args) => test::run(args),
         Task::Accuracy(args) => accuracy::run(args),
+        Task::Bench(args) => bench::run(args),
     }
 }

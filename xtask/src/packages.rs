@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::shell;
 
@@ -66,6 +66,18 @@ pub fn install() -> Result<()> {
             }
             result => result?,
         }
+    }
+    Ok(())
+}
+
+/// The profilers that the benchmarks compare with.
+pub fn install_peers() -> Result<()> {
+    install()?;
+    if !is_present("bpftrace") {
+        apt(&["bpftrace"])?;
+    }
+    if !is_present("samply") {
+        micromamba(&["samply"]).context("samply is needed: `cargo install samply`")?;
     }
     Ok(())
 }

@@ -20,6 +20,7 @@ pub struct Ledger {
     pub program: EventTotals,
     pub usage: Usage,
     pub throttled_ns: u64,
+    pub keys_drained: u64,
     /// Counters that the kernel made for new tasks. Each ends with a part of a period unsampled.
     pub inherited: u64,
 }
@@ -97,6 +98,7 @@ fn account(event: &mut Event, counts_excluded: bool, before: &Ledger, after: &Le
     );
     event.counters.extend(
         [
+            ("keys_drained", grown(|l| l.keys_drained)),
             ("stack_collisions", grown(|l| l.program.stack_collisions)),
             ("stack_copies", grown(|l| l.program.stack_copies)),
             ("stack_copies_dropped", grown(|l| l.program.stack_copies_dropped)),

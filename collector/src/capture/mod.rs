@@ -22,7 +22,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, RingBuf};
-use collector_common::config::{TARGET_CHILDREN, TARGET_ITSELF};
+use collector_common::config::{MAX_EVENTS, TARGET_CHILDREN, TARGET_ITSELF};
+use collector_common::counts::CountKey;
 pub use program::{Unwind, user_reads_can_hang};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -80,6 +81,7 @@ pub struct Capture {
     next_drain: Instant,
     next_look: Instant,
     last_keys: u64,
+    keys_drained: [u64; MAX_EVENTS],
     returned_cpus: u64,
     priority: Option<RaisedPriority>,
 }
@@ -185,8 +187,9 @@ impl Capture {
         );
         let half = self.halves.resting();
         self.last_keys = 0;
-        let add_sample = |key: &_, count: &_| {
+        let add_sample = |key: &CountKey, count: &_| {
             self.last_keys += 1;
+            self.keys_drained[usize::from(key.event)] += 1;
             resolver.add_sample(key, count);
         };
         half.counts.drain(add_sample).context("cannot drain the counts")?;
@@ -237,10 +240,10 @@ impl Capture {
 
     /// All that was sampled since the last call. Sampling goes on.
     pub fn take(&mut self) -> Result<Recording> {
-        let ledgers: Vec<Ledger> =
-            (0..self.counters.plans.len()).map(|event| self.ledger(event)).collect();
         let ended = (Instant::now(), SystemTime::now());
         self.drain()?;
+        let ledgers: Vec<Ledger> =
+            (0..self.counters.plans.len()).map(|event| self.ledger(event)).collect();
         let mut recording = std::mem::take(&mut self.recording);
         let dropped = std::mem::take(&mut recording.events);
         for (index, plan) in self.counters.plans.iter().enumerate() {
@@ -274,6 +277,7 @@ impl Capture {
         Ledger {
             usage: self.counters.usage(event),
             program: self.halves.totals(event),
+            keys_drained: self.keys_drained[event],
             throttled_ns: self.follower.throttles.total_ns(event),
             inherited: self.follower.new_tasks * per_task,
         }

@@ -118,6 +118,7 @@ impl Capture {
             next_drain: started + DRAIN_INTERVAL,
             next_look: started + LOOK_INTERVAL,
             last_keys: 0,
+            keys_drained: Default::default(),
             returned_cpus: 0,
             priority: None,
         })

@@ -1,0 +1,108 @@
+//! Measures what a process costs.
+
+use std::fs;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(20);
+const MEGABYTE: f64 = 1e6;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cost {
+    pub wall: f64,
+    /// In seconds, its children's included.
+    pub cpu: f64,
+    /// The peak of its resident memory and BPF maps together, in megabytes. A map that is also
+    /// mapped into the process counts twice.
+    pub memory: f64,
+}
+
+impl Cost {
+    /// The cost of doing one thing and then the other.
+    pub fn then(self, next: Self) -> Self {
+        Self {
+            wall: self.wall + next.wall,
+            cpu: self.cpu + next.cpu,
+            memory: self.memory.max(next.memory),
+        }
+    }
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+pub fn median_cost(costs: &[Cost]) -> Cost {
+    let of = |field: fn(&Cost) -> f64| median(costs.iter().map(field).collect());
+    Cost { wall: of(|cost| cost.wall), cpu: of(|cost| cost.cpu), memory: of(|cost| cost.memory) }
+}
+
+fn field(text: &str, name: &str) -> Option<f64> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+}
+
+/// In megabytes.
+pub fn memory_now(pid: u32) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).into_iter().flatten().flatten();
+    let details = descriptors.filter_map(|entry| fs::read_to_string(entry.path()).ok());
+    let maps: f64 = details
+        .filter(|text| text.contains("map_type:"))
+        .filter_map(|text| field(&text, "memlock:"))
+        .sum();
+    (field(&status, "VmRSS:").unwrap_or(0.0) * 1024.0 + maps) / MEGABYTE
+}
+
+/// The CPU seconds of the threads that it has now.
+pub fn cpu_now(pid: u32) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    threads
+        .filter_map(|thread| field(&fs::read_to_string(thread.path().join("schedstat")).ok()?, ""))
+        .sum::<f64>()
+        / 1e9
+}
+
+pub fn measure(command: &mut Command) -> Result<Cost> {
+    let errors = tempfile::NamedTempFile::new()?;
+    let started = Instant::now();
+    let child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(errors.reopen()?).spawn();
+    let child =
+        child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
+    let ended = AtomicBool::new(false);
+    let (status, usage, wall, watched) = std::thread::scope(|scope| {
+        let watcher = scope.spawn(|| {
+            let mut peak = 0.0_f64;
+            while !ended.load(Ordering::Relaxed) {
+                peak = peak.max(memory_now(child.id()));
+                std::thread::sleep(LOOK_INTERVAL);
+            }
+            peak
+        });
+        let (status, usage) = wait(&child);
+        let wall = started.elapsed().as_secs_f64();
+        ended.store(true, Ordering::Relaxed);
+        (status, usage, wall, watcher.join().unwrap_or_default())
+    });
+    ensure!(
+        status == 0,
+        "{command:?} failed:\n{}",
+        fs::read_to_string(errors.path()).unwrap_or_default()
+    );
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    let memory = watched.max(usage.ru_maxrss as f64 * 1024.0 / MEGABYTE);
+    Ok(Cost { wall, cpu: seconds(usage.ru_utime) + seconds(usage.ru_stime), memory })
+}
+
+fn wait(child: &Child) -> (i32, libc::rusage) {
+    let mut status = -1;
+    // SAFETY: all zeros is a valid `rusage`, and the call writes only it and `status`.
+    unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::wait4(child.id() as i32, &mut status, 0, &mut usage);
+        (status, usage)
+    }
+}

@@ -1,0 +1,79 @@
+//! `collector serve` on the whole machine, during a build, while it is scraped.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Result, ensure};
+
+use super::{Bench, meter};
+
+const WATCHED: Duration = Duration::from_secs(60);
+const FILES: usize = 100;
+
+struct Server(Child);
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // It may have ended by itself.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+fn get(address: &str, path: &str) -> Result<()> {
+    let mut stream = TcpStream::connect(address)?;
+    write!(stream, "GET {path} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n")?;
+    let mut answer = Vec::new();
+    stream.read_to_end(&mut answer)?;
+    ensure!(answer.starts_with(b"HTTP/1.1 200"), "{path} was refused");
+    Ok(())
+}
+
+pub fn run(bench: &mut Bench) -> Result<()> {
+    for number in 0..FILES {
+        let source = format!(
+            "#include <stdio.h>\nvoid show{number}(int n) {{ while (n--) printf(\"%d\", n * {number}); }}\n"
+        );
+        fs::write(bench.file(&format!("part{number}.c")), source)?;
+    }
+    fs::write(
+        bench.file("Makefile"),
+        "CFLAGS = -O2\nall: $(patsubst %.c,%.o,$(wildcard part*.c))\n",
+    )?;
+    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
+    let server = Server(
+        bench
+            .command(&format!("collector serve --listen {address}"))
+            .stderr(Stdio::null())
+            .spawn()?,
+    );
+    let pid = server.0.id();
+    thread::sleep(Duration::from_secs(1));
+    get(&address, "/readyz")?;
+
+    let cpus = thread::available_parallelism()?.get();
+    let (started, cpu_before, mut memory) = (Instant::now(), meter::cpu_now(pid), 0.0_f64);
+    let is_running = || started.elapsed() < WATCHED;
+    thread::scope(|scope| -> Result<()> {
+        let scraper = scope.spawn(|| -> Result<()> {
+            while is_running() {
+                get(&address, "/debug/pprof/profile?seconds=10")?;
+                get(&address, "/metrics")?;
+            }
+            Ok(())
+        });
+        while !scraper.is_finished() {
+            bench.cost(&[format!("make -B -j{cpus}")])?;
+            memory = memory.max(meter::memory_now(pid));
+        }
+        scraper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })?;
+    let share = 100.0 * (meter::cpu_now(pid) - cpu_before)
+        / (started.elapsed().as_secs_f64() * cpus as f64);
+    bench.target("serve: percent of the machine's CPU", share, 0.5);
+    bench.target("serve: memory, MB", memory, 100.0);
+    Ok(())
+}
