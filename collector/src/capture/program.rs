@@ -57,7 +57,7 @@ impl Program {
                 program.unwind = Unwind::Fp;
                 notices.push(format!(
                     "User stacks are walked by frame pointers, so code built without them has cut stacks: \
-                     unwinding needs Linux 6.1.39, 6.4 or later, and on this kernel {obstacle}."
+                     unwinding needs Linux 6.1.36, 6.4 or later, and on this kernel {obstacle}."
                 ));
             }
         }
@@ -172,7 +172,7 @@ fn unwinder_obstacle(config: &Config) -> Option<&'static str> {
     }
 }
 
-/// From 5.19 `copy_from_user_nofault` took a lock, until 6.4 and 6.1.39.
+/// From 5.19 `copy_from_user_nofault` took a lock, until 6.4 and 6.1.36.
 pub fn user_reads_can_hang(release: &str, version: &str) -> bool {
     // Debian's release hides the patch level, which its version string gives.
     let text = version.split_once("Debian ").map_or(release, |(_, upstream)| upstream);
@@ -180,7 +180,7 @@ pub fn user_reads_can_hang(release: &str, version: &str) -> bool {
         .split(|digit: char| !digit.is_ascii_digit())
         .map(|number| number.parse::<u32>().unwrap_or(0));
     let number = [(); 3].map(|()| numbers.next().unwrap_or(0));
-    ([5, 19, 0]..[6, 1, 39]).contains(&number) || ([6, 2, 0]..[6, 4, 0]).contains(&number)
+    ([5, 19, 0]..[6, 1, 36]).contains(&number) || ([6, 2, 0]..[6, 4, 0]).contains(&number)
 }
 
 fn shorten(error: ProgramError) -> anyhow::Error {

@@ -65,7 +65,7 @@ pub fn all(facts: &Facts) -> Vec<Check> {
 }
 
 fn kernel(facts: &Facts) -> Finding {
-    const FIX: &str = "boot 6.1.39, 6.4 or later (Debian: `sudo apt install linux-image-amd64`)";
+    const FIX: &str = "boot 6.1.36, 6.4 or later (Debian: `sudo apt install linux-image-amd64`)";
     let release = &facts.kernel;
     match facts.kernel_version {
         Some(version) if version < OLDEST_KERNEL => {
