@@ -84,8 +84,13 @@ fn by_name(spec: &Spec, machine: &Machine) -> Result<Vec<Encoding>> {
     if !found.is_empty() {
         return Ok(found);
     }
-    let names_a_pmu = name == "cpu" || name.starts_with("cpu_") || name.starts_with("ibs_");
-    if spec.terms.is_some() && names_a_pmu {
+    // A vendor's name takes terms like `period=7`, but no other name or number of an event.
+    let names_an_event =
+        |term: &Term<'_>| term.value.is_none() || ["event", "config"].contains(&term.key);
+    let terms = spec.terms.as_deref().map(parse_terms).transpose()?;
+    if terms.is_some_and(|terms| terms.is_empty() || terms.iter().any(names_an_event))
+        && !name.contains('.')
+    {
         let pmus: Vec<_> = cores.iter().map(|pmu| &*pmu.name).collect();
         match &*pmus {
             [] => bail!("there is no PMU `{name}`: {}", super::explain::no_pmu(machine)),

@@ -257,7 +257,15 @@ impl<'a> Prober<'a> {
             });
         }
         let precision = Precision { least: 0, highest: true };
-        let part = opens(Wish { precision, branches: None, ..wish })?;
+        let Some(part) = opens(Wish { precision, branches: None, ..wish }) else {
+            let counting =
+                Wish { precision: Precision::default(), sampling: Sampling::Period(0), ..wish };
+            let pmu = opens(Wish { branches: None, memory: false, ..counting })?.pmu_name;
+            return Some(format!(
+                "{pmu} can count it, but not sample it at this rate; count it with `perf stat`, \
+                 or choose an event from `collector list`"
+            ));
+        };
         let (pmu, name) = (&part.pmu_name, &part.request.name);
         match part.level() {
             level if level >= wish.precision.least => None,

@@ -113,7 +113,8 @@ impl Spec {
             || head.contains('.')
             || names::look_up(head).is_some()
             || raw_config(head).is_some();
-        if !is_event && modifiers.len() > 2 && !modifiers.chars().all(|c| MODIFIERS.contains(c)) {
+        let is_second_name = modifiers.len() > 2 || modifiers.contains('*');
+        if !is_event && is_second_name && !modifiers.chars().all(|c| MODIFIERS.contains(c)) {
             bail!(NO_TRACEPOINTS);
         }
         ensure!(is_word(head), "{head:?} is not an event's name; `collector list` shows the names");

@@ -49,6 +49,14 @@ fn what_was_asked_for_is_never_dropped() {
 }
 
 #[test]
+fn a_pmu_without_interrupts_is_told_from_a_missing_one() {
+    let fake = Fake::skylake(3)
+        .hardware_rule(|request, _| refuse_if(request.attr.sample_period != 0, Errno::OPNOTSUPP));
+    fake.assert_refuses("-e instructions", "cpu can count it, but not sample it");
+    assert!(fake.plan("").notices[0].contains("cannot sample cycles: sampling cpu-clock"));
+}
+
+#[test]
 fn registers_are_given_up_before_precision() {
     for errno in [Errno::INVAL, Errno::OPNOTSUPP, Errno::PERM] {
         let fake = Fake::skylake(3)
