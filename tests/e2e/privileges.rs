@@ -92,7 +92,7 @@ fn two_capabilities_profile_a_command_which_gets_neither() {
     require!(capabilities_can_suffice(), NEEDS);
     let user = Unprivileged::with(LEAST);
     build_c("two_dispatchers.c", &user.path("work"), &["-O0"]);
-    let script = "grep CapPrm /proc/self/status; ./work 0.3";
+    let script = "grep CapPrm /proc/self/status; ./work 30000";
     let (stdout, _) =
         succeed(&mut user.command(&["run", "-o", "p.json", "--", "sh", "-c", script]));
     assert!(stdout.contains("CapPrm:\t0000000000000000"), "{stdout}");

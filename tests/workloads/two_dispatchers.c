@@ -1,7 +1,6 @@
 // Calls that the machine code cannot tell apart, since both callers call through a pointer.
 // `short_leaf` is reached only from `first`, and `long_leaf` only from `second`.
 #include <stdlib.h>
-#include <time.h>
 
 static volatile unsigned long sink;
 
@@ -17,12 +16,10 @@ void first(void (*leaf)(void)) { leaf(); }
 
 void second(void (*leaf)(void)) { leaf(); }
 
+// The work is fixed, not the time, so that a slow machine gives more samples and not fewer.
 int main(int argc, char **argv) {
-    clock_t end = atof(argv[argc - 1]) * CLOCKS_PER_SEC;
-    while (clock() < end) {
-        for (int i = 0; i < 200; i++) {
-            first(short_leaf);
-            second(long_leaf);
-        }
+    for (int rounds = atoi(argv[argc - 1]); rounds > 0; rounds--) {
+        first(short_leaf);
+        second(long_leaf);
     }
 }
