@@ -13,12 +13,14 @@ use super::halves::Stacks;
 use super::now;
 use super::sideband::Notice;
 use super::tables::Tables;
+use crate::container::Containers;
 use crate::process::{AddressSpace, Change, TaskEvent, Tracker};
 use crate::unwind::{StackCopy, Unwinder};
 
 pub struct Follower {
     pub tracker: Tracker,
     pub tables: Tables,
+    pub containers: Containers,
     pub throttles: Throttles,
     /// Stacks unwound from copies since the last drain, and before it: a copy can arrive before the
     /// drain of the half that is older than its own.
@@ -38,6 +40,7 @@ pub struct Follower {
 impl Follower {
     pub fn new(tracker: Tracker, tables: Tables, targets: Option<BpfMap<u32, u32>>) -> Self {
         Self {
+            containers: Containers::new(tracker.procfs.root().into(), "/".into()),
             tracker,
             tables,
             throttles: Throttles::default(),
@@ -130,6 +133,8 @@ impl Follower {
             self.apply_events(counters);
         }
         let pid = about.process.pid;
+        // By the drain it may be gone.
+        self.containers.of(about.process, about.cgroup);
         if !self.tables.is_current(about.process, about.exec_pages) {
             self.tracker.learn(about.process, about.time, now());
             let (then, latest) =

@@ -181,6 +181,7 @@ impl Capture {
         let mut resolver = Resolver::new(
             &mut self.recording,
             tracker,
+            &mut self.follower.containers,
             &self.counters.plans,
             all_stacks,
             self.max_chain,

@@ -8,6 +8,7 @@ use collector_common::unwind::UnwindEnd;
 
 use super::halves::Stacks;
 use crate::HashMap;
+use crate::container::Containers;
 use crate::perf::{BranchKind, EventPlan};
 use crate::process::{AddressSpace, Mapping, Tracker};
 use crate::sample::{
@@ -25,6 +26,7 @@ type ChainKey = (ProcessKey, StackId, StackId, bool);
 pub struct Resolver<'a> {
     recording: &'a mut Recording,
     tracker: &'a Tracker,
+    containers: &'a mut Containers,
     plans: &'a [EventPlan],
     /// The half's own stacks, then those that were unwound from copies.
     stacks: [&'a Stacks; 3],
@@ -33,7 +35,7 @@ pub struct Resolver<'a> {
     kernel: MappingId,
     last_mapping: Option<(&'a Mapping, MappingId)>,
     chains: HashMap<ChainKey, (ChainId, Option<UnwindEnd>)>,
-    tasks: HashMap<(ProcessKey, [u8; 16]), TaskId>,
+    tasks: HashMap<(ProcessKey, [u8; 16], u64), TaskId>,
 }
 
 /// A process at a moment.
@@ -51,6 +53,7 @@ impl<'a> Resolver<'a> {
     pub fn new(
         recording: &'a mut Recording,
         tracker: &'a mut Tracker,
+        containers: &'a mut Containers,
         plans: &'a [EventPlan],
         stacks: [&'a Stacks; 3],
         max_chain: usize,
@@ -67,6 +70,7 @@ impl<'a> Resolver<'a> {
             kernel: recording.intern_mapping(&kernel),
             recording,
             tracker,
+            containers,
             plans,
             stacks,
             max_chain,
@@ -84,7 +88,7 @@ impl<'a> Resolver<'a> {
             MemoryClass { data_source: key.data_source, latency_bucket: key.latency_bucket as u8 };
         let sample = Sample {
             event: key.event,
-            task: self.task(key.process, key.comm),
+            task: self.task(key.process, key.comm, key.cgroup),
             ip: self.locate(key.ip, false, moment),
             exact: key.flags & CountKey::EXACT != 0 && plan.event.precise_level > 0,
             top: (key.top != 0).then(|| self.locate(key.top, false, moment)),
@@ -105,7 +109,7 @@ impl<'a> Resolver<'a> {
         let moment = self.moment(key.process, count);
         let access = DataAccess {
             event: key.event as u16,
-            task: self.task(key.process, key.comm),
+            task: self.task(key.process, key.comm, key.cgroup),
             ip: self.locate(key.ip, false, moment),
             line: key.line,
             data_source: key.data_source,
@@ -118,15 +122,16 @@ impl<'a> Resolver<'a> {
         Moment { space: self.tracker.space(process.pid, count.first_time), time: count.first_time }
     }
 
-    fn task(&mut self, process: ProcessKey, comm: [u8; 16]) -> TaskId {
-        *self.tasks.entry((process, comm)).or_insert_with(|| {
+    fn task(&mut self, process: ProcessKey, comm: [u8; 16], cgroup: u64) -> TaskId {
+        *self.tasks.entry((process, comm, cgroup)).or_insert_with(|| {
             let name = comm.split(|byte| *byte == 0).next().unwrap_or_default();
             let comm: Arc<str> = if process.pid == 0 {
                 "swapper".into()
             } else {
                 String::from_utf8_lossy(name).into()
             };
-            self.recording.intern_task(Task { pid: process.pid, comm, container: None })
+            let container = self.containers.of(process, cgroup);
+            self.recording.intern_task(Task { pid: process.pid, comm, container })
         })
     }
 
