@@ -20,6 +20,7 @@ pub mod profile;
 mod recent;
 pub mod sample;
 pub mod self_test;
+pub mod serve;
 pub mod session;
 pub mod skid;
 pub mod symbolize;

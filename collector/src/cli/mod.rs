@@ -2,7 +2,7 @@
 
 mod diff;
 mod doctor;
-mod duration;
+pub mod duration;
 mod input;
 mod list;
 mod manual;
@@ -10,6 +10,7 @@ pub mod presentation;
 mod report;
 mod run;
 mod script;
+mod serve;
 
 use std::process::ExitCode;
 
@@ -33,6 +34,8 @@ enum Command {
     Diff(diff::Args),
     /// Print the samples of a perf.data one by one, in time order
     Script(script::Args),
+    /// Profile continuously, at 19 Hz by default, and serve profiles, a page and metrics
+    Serve(serve::Args),
     /// Say what this machine can do, and how to fix what it cannot
     Doctor(doctor::Args),
     /// List this machine's events, and which of them are precise
@@ -51,6 +54,7 @@ pub fn main() -> ExitCode {
         Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Man => manual::man(Cli::command()),
         Command::Script(args) => script::run(args),
+        Command::Serve(args) => serve::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::List(args) => list::run(args),
     };

@@ -5,6 +5,7 @@ mod confine;
 mod demangle;
 mod dwarf;
 mod dwarf_file;
+mod memo;
 mod texts;
 mod variable;
 
@@ -12,7 +13,7 @@ use std::sync::Arc;
 
 pub use demangle::demangle;
 
-use crate::module::Module;
+use crate::module::{Module, ModuleKind};
 use crate::process::Mapping;
 
 /// A function and a place in it.
@@ -41,14 +42,31 @@ pub struct Symbol {
 #[derive(Default)]
 pub struct Symbolizer {
     dwarf: dwarf::Dwarf,
+    memo: Option<memo::Memo>,
 }
 
 impl Symbolizer {
+    /// One that keeps a bounded number of the symbols that it has found.
+    pub fn remembering() -> Self {
+        Self { memo: Some(memo::Memo::new()), ..Self::default() }
+    }
+
+    /// An address in the kernel or in JIT code may come to mean another function.
+    pub fn remembers(module: &Module) -> bool {
+        matches!(module.kind, ModuleKind::File | ModuleKind::Vdso)
+    }
+
     /// One symbol for each file offset. Return addresses arrive already moved one byte back.
     /// The module's tables are read for each call and then dropped, so ask for all at once.
     pub fn symbolize(&mut self, module: &Module, file_offsets: &[u64]) -> Vec<Symbol> {
-        let texts = texts::Texts::default();
-        batch::Batch { module, offsets: file_offsets, dwarf: &mut self.dwarf, texts }.name()
+        let mut name = |offsets: &[u64]| {
+            let texts = texts::Texts::default();
+            batch::Batch { module, offsets, dwarf: &mut self.dwarf, texts }.name()
+        };
+        match self.memo.as_mut().filter(|_| Self::remembers(module)) {
+            Some(memo) => memo.symbols(module, file_offsets, name),
+            None => name(file_offsets),
+        }
     }
 
     /// The variable that holds `address`, and the offset into it. `near` are the recording's

@@ -1,0 +1,120 @@
+//! The parameters that the page and the profile endpoint share.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+
+use super::refusal::Refusal;
+use crate::cli::duration;
+use crate::output::{Format, Options};
+use crate::profile::{Filter, Group, View};
+use crate::skid::Verdict;
+
+/// Each costs a pass over the symbols or tasks of every slice.
+const MAX_PARAMETERS: usize = 32;
+
+#[derive(Debug, Default)]
+pub struct Query {
+    pub seconds: Option<Duration>,
+    pub last: Option<Duration>,
+    pub format: Option<Format>,
+    pub filter: Filter,
+    pub options: Options,
+}
+
+impl Query {
+    /// As in Go, the first of a repeated parameter counts, and unknown ones are ignored. Filters
+    /// add up. An empty value, which a form sends for no choice, is none.
+    pub fn parse(pairs: Vec<(String, String)>) -> Result<Self, Refusal> {
+        if pairs.len() > MAX_PARAMETERS {
+            return Err(Refusal::bad_request(format!("give at most {MAX_PARAMETERS} parameters")));
+        }
+        let mut query = Self::default();
+        for (name, value) in pairs.into_iter().rev().filter(|(_, value)| !value.is_empty()) {
+            query.set(&name, value).map_err(|it| Refusal::bad_request(format!("{name}: {it}")))?;
+        }
+        query.filter.view = query.options.view;
+        Ok(query)
+    }
+
+    fn set(&mut self, name: &str, value: String) -> Result<(), String> {
+        match name {
+            "seconds" => self.seconds = seconds(&value)?,
+            "last" => self.last = Some(duration::parse(&value)?),
+            "format" => self.format = Some(format(&value)?),
+            "stacks" => self.options.view = choice::<View>(&value)?,
+            "group_by" => self.options.group_by.insert(0, choice::<Group>(&value)?),
+            "idle" => self.options.idle = switch(&value)?,
+            "pid" => self.filter.pids.push(value.parse().map_err(|_| "give a process ID")?),
+            "comm" => self.filter.comms.push(value),
+            "container" => self.filter.containers.push(value),
+            "symbol" => self.filter.symbols.push(value),
+            "verdict" if Verdict::NAMES.contains(&&*value) => self.filter.verdicts.push(value),
+            "verdict" => return Err(one_of(Verdict::NAMES)),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// To Go, 0 means the default.
+fn seconds(text: &str) -> Result<Option<Duration>, &'static str> {
+    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    Ok(Some(time.ok_or("give a number of seconds, such as 30")?).filter(|time| !time.is_zero()))
+}
+
+fn format(text: &str) -> Result<Format, String> {
+    let formats = [
+        ("pprof", Format::Pprof),
+        ("svg", Format::Svg),
+        ("json", Format::Json),
+        ("folded", Format::Folded),
+    ];
+    let found = formats.iter().find(|(name, _)| *name == text);
+    found.map(|(_, format)| *format).ok_or_else(|| one_of(formats.map(|(name, _)| name)))
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    match text {
+        "1" | "true" => Ok(true),
+        "0" | "false" => Ok(false),
+        _ => Err(one_of(["1", "0"])),
+    }
+}
+
+fn choice<T: ValueEnum>(text: &str) -> Result<T, String> {
+    T::from_str(text, false).map_err(|_| {
+        let values: Vec<_> = T::value_variants().iter().filter_map(T::to_possible_value).collect();
+        one_of(values.iter().map(|value| value.get_name()))
+    })
+}
+
+fn one_of<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    format!("give one of {}", Vec::from_iter(names).join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Query, Refusal> {
+        let pairs = text.split('&').filter_map(|pair| pair.split_once('='));
+        Query::parse(pairs.map(|(name, value)| (name.into(), value.into())).collect())
+    }
+
+    #[test]
+    fn parameters_are_read_as_go_reads_them() {
+        let query = parse("seconds=14&seconds=9&debug=1&pid=&comm=a&comm=b").unwrap();
+        assert_eq!(query.seconds, Some(Duration::from_secs(14)));
+        assert_eq!((query.filter.pids.len(), query.filter.comms.len()), (0, 2));
+        assert_eq!(parse("seconds=0").unwrap().seconds, None);
+    }
+
+    #[test]
+    fn a_bad_value_is_refused_by_name() {
+        for text in ["seconds=-1", "seconds=NaN", "seconds=1e99", "last=x", "pid=-1", "stacks=x"] {
+            let Refusal(_, reason) = parse(text).unwrap_err();
+            assert!(reason.starts_with(text.split('=').next().unwrap()), "{text}: {reason}");
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! What each path answers.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::extract::{self, MatchedPath, Request, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use bytes::Bytes;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+use super::access::Access;
+use super::page::Page;
+use super::query::Query;
+use super::refusal::Refusal;
+use crate::output::Format;
+use crate::serve::metrics::{READERS, REQUESTS};
+use crate::serve::past::Slice;
+use crate::serve::{ServerArgs, Shared, usage};
+
+const DEFAULT_SECONDS: Duration = Duration::from_secs(30);
+/// How long a request waits for the latest samples to be named.
+const PROFILE_PATIENCE: Duration = Duration::from_secs(60);
+const PAGE_PATIENCE: Duration = Duration::from_secs(10);
+const METRICS_PATIENCE: Duration = Duration::from_secs(2);
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+/// Merging takes memory, so few are done at once. With two, a long one holds up no scraper.
+const RENDERERS: usize = 2;
+
+type Parameters = extract::Query<Vec<(String, String)>>;
+type Answer = Result<Response, Refusal>;
+
+struct App {
+    shared: Arc<Shared>,
+    access: Access,
+    args: ServerArgs,
+    readers: Arc<Semaphore>,
+    renderers: Arc<Semaphore>,
+}
+
+/// A reader keeps its place until its response has been sent.
+struct Rendered {
+    content: Vec<u8>,
+    _place: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Rendered {
+    fn as_ref(&self) -> &[u8] {
+        &self.content
+    }
+}
+
+pub fn router(shared: Arc<Shared>, access: Access, args: &ServerArgs) -> Router {
+    let app = Arc::new(App {
+        shared,
+        access,
+        args: args.clone(),
+        readers: Semaphore::new(args.max_readers.into()).into(),
+        renderers: Semaphore::new(RENDERERS).into(),
+    });
+    Router::new()
+        .route("/", get(page))
+        .route("/debug/pprof/profile", get(profile))
+        .route("/metrics", get(metrics))
+        .route_layer(middleware::from_fn_with_state(Arc::clone(&app), guard))
+        .route("/healthz", get(health))
+        .route("/readyz", get(readiness))
+        .fallback(async || {
+            let paths = "there are /, /debug/pprof/profile, /metrics, /healthz and /readyz";
+            Refusal::new(StatusCode::NOT_FOUND, paths)
+        })
+        .layer(middleware::from_fn_with_state(Arc::clone(&app), observe))
+        .with_state(app)
+}
+
+async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Answer {
+    app.access.check(request.headers())?;
+    Ok(next.run(request).await)
+}
+
+/// Nothing that a client sent goes into a label or the log.
+async fn observe(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+    let (began, matched) = (Instant::now(), request.extensions().get::<MatchedPath>().cloned());
+    let route = matched.as_ref().map_or("other", MatchedPath::as_str);
+    let mut response = next.run(request).await;
+    let (status, headers) = (response.status(), response.headers_mut());
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    app.shared.metrics.add(&REQUESTS, &[route, status.as_str()], 1);
+    let seconds = began.elapsed().as_secs_f64();
+    tracing::debug!(route, status = status.as_u16(), seconds, "answered");
+    response
+}
+
+fn unavailable(reason: &str) -> Refusal {
+    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason)
+}
+
+impl App {
+    fn admit(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        Arc::clone(&self.readers).try_acquire_owned().map_err(|_| {
+            let reason = "too many readers at once; try again, or raise --max-readers";
+            Refusal::new(StatusCode::TOO_MANY_REQUESTS, reason)
+        })
+    }
+
+    async fn last(&self, duration: Duration) -> Vec<Slice> {
+        // What is there is better than nothing.
+        let _ = timeout(PAGE_PATIENCE, self.shared.catch_up()).await;
+        self.shared.past.last(duration)
+    }
+
+    async fn next(&self, asked: Option<Duration>) -> Result<Vec<Slice>, Refusal> {
+        let longest = self.args.max_duration;
+        let duration = asked.unwrap_or(DEFAULT_SECONDS.min(longest));
+        if duration > longest {
+            let seconds = longest.as_secs();
+            let reason = format!("seconds: give at most {seconds}, or raise --max-duration");
+            return Err(Refusal::bad_request(reason));
+        }
+        let slices = timeout(duration + PROFILE_PATIENCE, self.shared.next(duration)).await;
+        slices.map_err(|_| unavailable("naming the samples takes too long"))
+    }
+
+    async fn render(
+        &self,
+        place: OwnedSemaphorePermit,
+        work: impl FnOnce() -> anyhow::Result<Vec<u8>> + Send + 'static,
+    ) -> Result<Bytes, Refusal> {
+        let turn = Arc::clone(&self.renderers).acquire_owned().await.map_err(Refusal::internal)?;
+        // The work goes on if the client leaves, so it holds the permits.
+        let task = tokio::task::spawn_blocking(move || {
+            let content = work();
+            usage::return_free_memory();
+            drop(turn);
+            content.map(|content| Bytes::from_owner(Rendered { content, _place: place }))
+        });
+        task.await.map_err(Refusal::internal)?.map_err(Refusal::internal)
+    }
+}
+
+async fn profile(State(app): State<Arc<App>>, parameters: Parameters) -> Answer {
+    let Query { seconds, last, format, filter, options } = Query::parse(parameters.0)?;
+    let (format, place) = (format.unwrap_or(Format::Pprof), app.admit()?);
+    let slices = match (seconds, last) {
+        (Some(_), Some(_)) => return Err(Refusal::bad_request("give seconds or last, not both")),
+        (None, Some(last)) => app.last(last).await,
+        (seconds, None) => app.next(seconds).await?,
+    };
+    if slices.is_empty() {
+        return Err(unavailable("no samples are ready: the server is starting or stopping"));
+    }
+    let work = move || {
+        let mut profile = Slice::merge(&slices, &filter, |_| ())?;
+        // A store would show an idle CPU as one that burns its time.
+        if !options.idle && profile.entries.keys().any(|entry| profile.is_idle(entry)) {
+            profile.entries.retain(|entry, _| profile.tables.tasks[entry.task].pid != 0);
+            profile.events.iter_mut().for_each(|event| event.count = None);
+        }
+        let mut content = Vec::new();
+        format.write(&profile, &options, &mut content)?;
+        Ok(content)
+    };
+    let (kind, disposition) = match format {
+        Format::Pprof => ("application/octet-stream", r#"attachment; filename="profile.pb.gz""#),
+        Format::Svg => ("image/svg+xml", "inline"),
+        Format::Json => ("application/json", "inline"),
+        Format::Folded => ("text/plain; charset=utf-8", "inline"),
+    };
+    let headers = [(header::CONTENT_TYPE, kind), (header::CONTENT_DISPOSITION, disposition)];
+    Ok((headers, app.render(place, work).await?).into_response())
+}
+
+async fn page(State(app): State<Arc<App>>, parameters: Parameters) -> Answer {
+    let page = Page::new(Query::parse(parameters.0)?, app.args.retain);
+    let place = app.admit()?;
+    let headers = [
+        (header::CONTENT_TYPE, "text/html; charset=utf-8".into()),
+        (header::CONTENT_SECURITY_POLICY, page.security_policy()),
+    ];
+    let slices = app.last(page.last).await;
+    Ok((headers, app.render(place, move || page.render(&slices)).await?).into_response())
+}
+
+async fn metrics(State(app): State<Arc<App>>) -> Response {
+    // The metrics matter most when naming is stuck.
+    let _ = timeout(METRICS_PATIENCE, app.shared.catch_up()).await;
+    let metrics = &app.shared.metrics;
+    let readers = usize::from(app.args.max_readers) - app.readers.available_permits();
+    metrics.set(&READERS, &[], readers as f64);
+    metrics.note_present(&app.shared);
+    let kind = "text/plain; version=0.0.4; charset=utf-8";
+    ([(header::CONTENT_TYPE, kind)], metrics.text()).into_response()
+}
+
+async fn health(State(app): State<Arc<App>>) -> Result<&'static str, Refusal> {
+    if app.shared.sampler.silence() > LONGEST_SILENCE {
+        return Err(unavailable("sampling is stuck"));
+    }
+    Ok("ok\n")
+}
+
+async fn readiness(State(app): State<Arc<App>>) -> Result<&'static str, Refusal> {
+    if app.shared.sampler.is_stopping() {
+        return Err(unavailable("the server is stopping"));
+    }
+    if app.shared.backlog.fill() >= 1.0 {
+        return Err(unavailable("samples come faster than they are named"));
+    }
+    health(State(app)).await
+}

@@ -1,0 +1,133 @@
+//! Continuous profiling, served over HTTP.
+//!
+//! The sampler cuts the capture into slices, every ten seconds and wherever a reader's window
+//! begins or ends. They pass through the backlog to the namer, and into the past. Each response
+//! and each file is a run of those slices, merged.
+
+mod archive;
+mod args;
+mod backlog;
+mod directory;
+mod http;
+mod logs;
+mod metrics;
+mod namer;
+mod past;
+mod sampler;
+mod usage;
+mod window;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+pub use args::{ServerArgs, from_environment};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::spawn_blocking;
+
+use self::backlog::Backlog;
+use self::directory::Directory;
+use self::metrics::Metrics;
+use self::past::{Extent, Past};
+use self::sampler::Sampler;
+use crate::capture::{Capture, CaptureArgs};
+
+/// A prime, so that sampling does not keep step with periodic work.
+const DEFAULT_FREQUENCY: u64 = 19;
+/// Kubernetes waits 30 seconds before it kills.
+const LONGEST_FLUSH: Duration = Duration::from_secs(20);
+
+struct Shared {
+    sampler: Sampler,
+    backlog: Backlog,
+    past: Past,
+    metrics: Metrics,
+}
+
+/// A thread that panics ends the server, which meanwhile flushes what it can.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Serves until a signal comes or the target ends.
+pub fn run(args: &ServerArgs, capture: &CaptureArgs) -> Result<()> {
+    usage::keep_memory_returnable();
+    logs::start(args.log_level)?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .thread_name("collector")
+        .enable_all()
+        .build()
+        .context("cannot start the server")?;
+    let result = runtime.block_on(serve(args, capture));
+    // A thread may be stuck on a disk.
+    runtime.shutdown_background();
+    logs::flush();
+    result
+}
+
+async fn serve(args: &ServerArgs, capture: &CaptureArgs) -> Result<()> {
+    let mut signals = Signals::catch().context("cannot catch signals")?;
+    let server = http::Server::bind(args).await?;
+    let open = |path| Directory::open(path, args.output_size);
+    let directory = args.output_dir.as_deref().map(open).transpose()?;
+    let capture = Capture::start(capture, DEFAULT_FREQUENCY, false)?;
+    let shared = Arc::new(Shared {
+        sampler: Sampler::new()?,
+        backlog: Backlog::default(),
+        past: Past::new(Extent { bytes: args.retain_size, duration: args.retain }),
+        metrics: Metrics::default(),
+    });
+    shared.metrics.note_start();
+    server.announce()?;
+    capture.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
+
+    let [for_sampler, for_namer] = [&shared; 2].map(Arc::clone);
+    let sampler = spawn_blocking(move || sampler::run(capture, &for_sampler));
+    let namer = spawn_blocking(move || namer::run(&for_namer));
+    let archive = directory.map(|directory| {
+        tokio::spawn(archive::run(Arc::clone(&shared), directory, args.output_interval))
+    });
+    let server = tokio::spawn(server.run(Arc::clone(&shared)));
+
+    let cause = tokio::select! {
+        name = signals.next() => name,
+        _ = shared.sampler.ended() => "sampling ended",
+    };
+    tracing::info!(cause, "stopping");
+    shared.sampler.stop();
+    let flush = async {
+        let (sampled, named) = (sampler.await, namer.await);
+        if let Some(archive) = archive {
+            archive.await?;
+        }
+        server.await?;
+        sampled?.and(named?)
+    };
+    tokio::select! {
+        result = tokio::time::timeout(LONGEST_FLUSH, flush) => {
+            result.map_err(|_| anyhow!("gave up on the last profile after {LONGEST_FLUSH:?}"))?
+        }
+        name = signals.next() => bail!("{name} came before the last profile was complete"),
+    }
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    fn catch() -> std::io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    async fn next(&mut self) -> &'static str {
+        tokio::select! {
+            _ = self.terminate.recv() => "SIGTERM",
+            _ = self.interrupt.recv() => "SIGINT",
+        }
+    }
+}

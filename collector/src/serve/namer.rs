@@ -1,0 +1,68 @@
+//! The thread that judges and names slices, and adds them to the past.
+
+use super::backlog::Content;
+use super::past::Slice;
+use super::{Shared, usage};
+use crate::IndexMap;
+use crate::module::Module;
+use crate::profile::Profile;
+use crate::sample::Recording;
+use crate::symbolize::Symbolizer;
+
+/// Lets go of all who wait for a slice, however the thread ends.
+struct Ending<'a>(&'a Shared);
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        self.0.past.close();
+        self.0.sampler.stop();
+    }
+}
+
+pub fn run(shared: &Shared) -> anyhow::Result<()> {
+    let _ending = Ending(shared);
+    let mut symbolizer = Symbolizer::remembering();
+    while let Some(batch) = shared.backlog.take() {
+        if batch.len() > 1 {
+            let recordings = batch.iter().filter_map(|waiting| match &waiting.content {
+                Content::Recorded(recording) => Some(&**recording),
+                Content::Dropped(_) => None,
+            });
+            name_together(recordings, &mut symbolizer);
+        }
+        for waiting in batch {
+            let profile = match waiting.content {
+                Content::Recorded(recording) => Profile::build(&recording, &mut symbolizer),
+                Content::Dropped(losses) => {
+                    tracing::warn!("samples were dropped: naming them takes too long");
+                    *losses
+                }
+            };
+            shared.metrics.note_profile(&profile);
+            shared.past.add(Slice::pack(waiting.cut, &profile)?);
+        }
+        usage::return_free_memory();
+    }
+    Ok(())
+}
+
+/// Has each module's symbols read once for all the recordings. The symbolizer remembers them.
+fn name_together<'a>(recordings: impl Iterator<Item = &'a Recording>, symbolizer: &mut Symbolizer) {
+    let mut wanted = IndexMap::<&Module, Vec<u64>>::default();
+    for recording in recordings {
+        for sample in recording.samples.keys() {
+            let callers = recording.chain(sample.callers);
+            for address in callers.iter().chain([&sample.ip]).chain(&sample.top) {
+                if let Some(mapping) = address.mapping.map(|id| recording.mapping(id)) {
+                    let offset = mapping.file_offset(address.lookup());
+                    wanted.entry(&mapping.module).or_default().push(offset);
+                }
+            }
+        }
+    }
+    for (module, mut offsets) in wanted.into_iter().filter(|(it, _)| Symbolizer::remembers(it)) {
+        offsets.sort_unstable();
+        offsets.dedup();
+        symbolizer.symbolize(module, &offsets);
+    }
+}

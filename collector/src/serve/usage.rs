@@ -1,0 +1,51 @@
+//! What this process costs.
+
+use std::fs;
+
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::HashMap;
+
+pub fn cpu_seconds() -> f64 {
+    let time = clock_gettime(ClockId::ProcessCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
+pub fn resident_bytes() -> Option<u64> {
+    let pages = fs::read_to_string("/proc/self/statm").ok()?;
+    Some(pages.split(' ').nth(1)?.parse::<u64>().ok()? * rustix::param::page_size() as u64)
+}
+
+pub fn open_descriptors() -> Option<usize> {
+    Some(fs::read_dir("/proc/self/fd").ok()?.count())
+}
+
+/// The kernel's memory for our BPF maps. Their sizes are fixed when they are made.
+pub fn map_bytes() -> Option<u64> {
+    let map = |entry: fs::DirEntry| {
+        let text = fs::read_to_string(entry.path()).ok()?;
+        let field = |name| text.lines().find_map(|it| it.strip_prefix(name)?.trim().parse().ok());
+        field("map_id:").zip(field("memlock:"))
+    };
+    let maps: HashMap<u64, u64> =
+        fs::read_dir("/proc/self/fdinfo").ok()?.flatten().filter_map(map).collect();
+    Some(maps.values().sum())
+}
+
+/// glibc would give each thread an arena, and keep there the most that the thread ever used.
+pub fn keep_memory_returnable() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these only tune the allocator, and may be called at any time.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 2);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+    }
+}
+
+pub fn return_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
