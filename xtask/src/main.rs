@@ -3,9 +3,11 @@
 mod accuracy;
 mod bench;
 mod ebpf;
+mod image;
 mod packages;
 mod run;
 mod shell;
+mod soak;
 mod test;
 
 use clap::Parser;
@@ -28,6 +30,10 @@ enum Task {
     Accuracy(accuracy::Args),
     /// Measure the cost against other profilers
     Bench(bench::Args),
+    /// Build a static binary into a container image, with podman or docker
+    Image(image::Args),
+    /// Check that `collector serve` levels off under load, and leaves nothing behind
+    Soak(soak::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -39,5 +45,7 @@ fn main() -> anyhow::Result<()> {
         Task::Test(args) => test::run(args),
         Task::Accuracy(args) => accuracy::run(args),
         Task::Bench(args) => bench::run(args),
+        Task::Image(args) => image::build(args),
+        Task::Soak(args) => soak::run(args),
     }
 }

@@ -1,0 +1,78 @@
+//! What the server has to put up with: many short processes, and readers of every kind.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result, ensure};
+use collector_tests::Client;
+
+const PROCESSES_A_SECOND: u32 = 25;
+/// As in a build, programs keep coming that were never seen before and are soon deleted.
+const RUNS_OF_A_PROGRAM: u32 = 25;
+const SCRIPT: &str = "i=0; while [ $i -lt 100 ]; do i=$((i + 1)); done";
+
+#[derive(Clone, Copy)]
+pub enum Reader {
+    /// Fetches a path, and rests for so many seconds.
+    Fetches(&'static str, u64),
+    /// Asks, and hangs up after so many seconds without having read.
+    Leaves(&'static str, u64),
+}
+
+pub const READERS: [Reader; 10] = [
+    Reader::Fetches("/debug/pprof/profile?seconds=10", 0),
+    Reader::Fetches("/debug/pprof/profile?seconds=14", 1),
+    Reader::Fetches("/debug/pprof/profile", 0),
+    Reader::Fetches("/debug/pprof/profile?seconds=7&comm=soak*&format=json", 5),
+    Reader::Fetches("/debug/pprof/profile?last=20s", 23),
+    Reader::Fetches("/?last=10s", 17),
+    Reader::Fetches("/metrics", 15),
+    Reader::Fetches("/readyz", 2),
+    Reader::Leaves("/debug/pprof/profile?seconds=60", 11),
+    Reader::Leaves("/debug/pprof/profile?last=20s&format=json", 40),
+];
+
+impl Reader {
+    /// Returns the number of its requests.
+    pub fn run(self, client: Client, end: Instant) -> Result<u64> {
+        let rest = |seconds| {
+            let left = end.saturating_duration_since(Instant::now());
+            thread::sleep(Duration::from_secs(seconds).min(left));
+        };
+        let mut requests = 0;
+        while Instant::now() < end {
+            requests += 1;
+            match self {
+                Self::Fetches(path, seconds) => {
+                    let response = client.try_get(path).context(path)?;
+                    ensure!(response.status == 200, "{path}: {}", response.text());
+                    rest(seconds);
+                }
+                Self::Leaves(path, seconds) => {
+                    let _connection = client.ask(path, &[]).context(path)?;
+                    rest(seconds);
+                }
+            }
+        }
+        Ok(requests)
+    }
+}
+
+/// Returns how many it started.
+pub fn start_processes(scratch: &Path, end: Instant) -> Result<u32> {
+    let (began, mut count) = (Instant::now(), 0);
+    while Instant::now() < end {
+        let program = scratch.join(format!("soak-{count}"));
+        fs::copy("/bin/sh", &program)?;
+        for _ in 0..RUNS_OF_A_PROGRAM {
+            crate::shell::run(Command::new(&program).args(["-c", SCRIPT]).stdin(Stdio::null()))?;
+            count += 1;
+            let due = Duration::from_secs(count.into()) / PROCESSES_A_SECOND;
+            thread::sleep(due.saturating_sub(began.elapsed()));
+        }
+        fs::remove_file(program)?;
+    }
+    Ok(count)
+}
