@@ -5,6 +5,7 @@ mod command;
 mod events;
 mod import;
 mod kernels;
+mod outputs;
 mod privileges;
 mod skid;
 mod skid_guest;

@@ -31,7 +31,7 @@ impl Diff {
                     format!("{}: {samples} of {}", self.names[side], comparison.events[side]);
                 page.item(label, &text, PLAIN);
             }
-            if comparison.events[0].split(':').next() != comparison.events[1].split(':').next() {
+            if comparison.events[0] != comparison.events[1] {
                 page.paragraph("The events differ, and so may their shares.", WARNING);
             }
             let changes = comparison.function_changes();

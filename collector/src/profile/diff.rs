@@ -1,5 +1,6 @@
 //! Which shares differ between two profiles, and by more than chance would make them.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{
@@ -64,7 +65,8 @@ impl Change {
 impl Comparison {
     pub fn new(sides: [(&Profile, Selection); 2]) -> Self {
         let mut functions = Table::default();
-        let paths = sides.map(|(profile, selection)| by_name(profile, selection, &mut functions));
+        let rebuilt = rebuilt_modules(sides.map(|(profile, _)| profile));
+        let paths = sides.map(|side| by_name(side, &rebuilt, &mut functions));
         // Each function has two shares, and each is one more chance of a false alarm.
         let comparisons = 2.0 * functions.count().max(1) as f64;
         Self {
@@ -154,20 +156,38 @@ pub fn matching_events(profiles: [&Profile; 2]) -> Vec<[u16; 2]> {
     a.iter().filter_map(|(index, name)| Some([*index, partner(name)?.0])).collect()
 }
 
-fn by_name(profile: &Profile, selection: Selection, names: &mut Table<Function>) -> Paths {
+/// The file names of modules that both profiles have, in different builds.
+fn rebuilt_modules(profiles: [&Profile; 2]) -> BTreeSet<&str> {
+    let [a, b] = profiles.map(|profile| {
+        let mut builds = BTreeMap::<_, BTreeSet<_>>::new();
+        for (_, mapping) in profile.tables.mappings.iter() {
+            builds.entry(mapping.file_name()).or_default().insert(&mapping.build_id);
+        }
+        builds
+    });
+    let rebuilt =
+        a.iter().filter(|(name, ours)| b.get(*name).is_some_and(|it| it.is_disjoint(ours)));
+    rebuilt.map(|(name, _)| *name).collect()
+}
+
+fn by_name(
+    (profile, selection): (&Profile, Selection),
+    rebuilt: &BTreeSet<&str>,
+    names: &mut Table<Function>,
+) -> Paths {
     let mut functions = Functions::new(&profile.tables);
     let paths = Paths::new(profile, &mut functions, selection);
     let mut known = HashMap::<Id<Function>, Id<Function>>::default();
     let mut rename = |step: &Step| {
         let function = *known.entry(step.function).or_insert_with(|| {
             let Function { name, kind, .. } = &functions[step.function];
+            // Offsets mean nothing across builds, so such a module's unnamed functions are one.
+            let name = match name.rsplit_once("+0x") {
+                Some((module, _)) if rebuilt.contains(module) => format!("{module}+?").into(),
+                _ => Arc::from(stable_name(name)),
+            };
             let kind = if *kind == FunctionKind::Group { *kind } else { FunctionKind::User };
-            names.intern(Function {
-                name: Arc::from(stable_name(name)),
-                module: None,
-                kind,
-                inlined: false,
-            })
+            names.intern(Function { name, module: None, kind, inlined: false })
         });
         Step { function, inferred: false }
     };

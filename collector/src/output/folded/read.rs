@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use crate::HashMap;
 use crate::profile::{Entry, Frame, Id, NO_PID, Profile, Tables};
@@ -29,10 +29,10 @@ pub fn read(text: &str) -> Result<Profile> {
     let mut profile = Profile::default();
     profile.events.push(Event { name: "samples".into(), ..Event::default() });
     let task = profile.tables.tasks.intern(Task { pid: NO_PID, ..Task::default() });
-    let lines = parse(text)?;
-    let fractional = lines.iter().any(|(_, count)| matches!(count, Count::Fraction(_)));
+    let fractional = survey(text)?;
     let mut known = HashMap::default();
-    for (stack, count) in lines {
+    for line in lines(text) {
+        let (stack, count) = line?;
         let names = stack.rsplit(';').map(str::trim).filter(|name| !name.is_empty());
         let mut intern =
             |name| *known.entry(name).or_insert_with(|| frame(&mut profile.tables, name));
@@ -59,40 +59,52 @@ enum Count {
 }
 
 /// The stack and count of every line that is neither blank nor a comment.
-fn parse(text: &str) -> Result<Vec<(&str, Count)>> {
+fn lines(text: &str) -> impl Iterator<Item = Result<(&str, Count)>> {
     let separator = if text.contains('\n') { '\n' } else { '\r' };
-    let mut stacks = Vec::new();
-    for (line, number) in text.split(separator).map(str::trim).zip(1..) {
-        let (stack, last) = line.rsplit_once(char::is_whitespace).unwrap_or(("", line));
-        let count = count(last);
-        // A JavaScript private method starts with `#` too.
-        if line.is_empty() || line.starts_with("# ") || line.starts_with('#') && count.is_err() {
-            continue;
-        }
-        let count = count.with_context(|| {
-            let shown: String = line.chars().take(60).collect();
-            format!("line {number} ({shown:?}) is not `frame;frame COUNT`")
-        })?;
-        stacks.push((stack.trim_end(), count));
-    }
-    let has_count =
-        |(stack, _): &(&str, Count)| stack.rsplit_once(' ').is_some_and(|it| count(it.1).is_ok());
-    ensure!(
-        stacks.len() < 2 || !stacks.iter().all(has_count),
-        "every line has two counts, as a difference has; give the two profiles to `collector diff`"
-    );
-    Ok(stacks)
+    let lines = text.split(separator).map(str::trim).zip(1_u64..);
+    lines.filter(|(line, _)| !line.is_empty() && !line.starts_with("# ")).filter_map(
+        |(line, number)| {
+            let (stack, last) = line.rsplit_once(char::is_whitespace).unwrap_or(("", line));
+            match count(last) {
+                Ok(count) => Some(Ok((stack.trim_end(), count))),
+                // Only with no count is it a comment: a JavaScript private method starts so too.
+                Err(_) if line.starts_with('#') => None,
+                Err(cause) => {
+                    let shown: String = line.chars().take(60).collect();
+                    Some(Err(anyhow!(
+                        "line {number} ({shown:?}) is not `frame;frame COUNT`: {cause}"
+                    )))
+                }
+            }
+        },
+    )
 }
 
-fn count(text: &str) -> Result<Count> {
+/// Checks every line, and tells whether any count has a fraction.
+fn survey(text: &str) -> Result<bool> {
+    let (mut stacks, mut doubled, mut fractional) = (0_u64, 0, false);
+    for line in lines(text) {
+        let (stack, last) = line?;
+        stacks += 1;
+        doubled += u64::from(stack.rsplit_once(' ').is_some_and(|(_, word)| count(word).is_ok()));
+        fractional |= matches!(last, Count::Fraction(_));
+    }
+    ensure!(
+        stacks < 2 || doubled < stacks,
+        "every line has two counts, as a difference has; give the two profiles to `collector diff`"
+    );
+    Ok(fractional)
+}
+
+fn count(text: &str) -> Result<Count, &'static str> {
     if let Ok(count) = text.parse() {
         return Ok(Count::Whole(count));
     }
     match text.parse::<f64>() {
-        Ok(count) if !(0.0..u64::MAX as f64).contains(&count) => bail!("its count is out of range"),
+        Ok(count) if !(0.0..u64::MAX as f64).contains(&count) => Err("its count is out of range"),
         Ok(count) if count.fract() == 0.0 => Ok(Count::Whole(count as u64)),
         Ok(count) => Ok(Count::Fraction(count)),
-        Err(_) => bail!("it must end in a space and a plain number"),
+        Err(_) => Err("it must end in a space and a plain number"),
     }
 }
 

@@ -78,7 +78,7 @@ fn events(reader: &mut Reader, message: &message::Profile) -> Result<Vec<Columns
         let step = u64::try_from(message.period).ok().filter(|period| sampled && *period > 1);
         let says_enough = is_clock || ["", "count"].contains(&&**unit);
         reader.profile.events.push(Event {
-            name: if says_enough { name.to_string() } else { format!("{name} ({unit})") },
+            name: if says_enough { name.to_string() } else { format!("{name}/{unit}") },
             is_clock,
             measures_time: is_clock,
             sampling: step.map(Sampling::Period),

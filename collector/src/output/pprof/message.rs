@@ -45,6 +45,7 @@ pub struct Version {
 
 /// The field of the profile that holds samples, which are handled one at a time.
 pub const SAMPLE_FIELD: u32 = 2;
+pub const STRING_FIELD: u32 = 6;
 
 /// The samples of a profile, not yet decoded.
 #[derive(Message)]

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use prost::Message;
+use prost::{Message, encoding};
 
 use super::{VERSION, extension, foreign, message, saved};
 use crate::HashMap;
@@ -13,15 +13,24 @@ use crate::module::ModuleKind;
 use crate::profile::{Frame, Id, Mapping, Profile};
 use crate::symbolize::{Line, Symbol};
 
+/// A record of two bytes can take a hundred in memory, so their number is bounded too.
+const MAX_RECORDS: usize = 8_000_000;
+
 /// Whether `bytes`, already decompressed, are well-formed protobuf with a string table.
 pub fn is_pprof(bytes: &[u8]) -> bool {
-    #[derive(Message)]
-    struct StringTable {
-        #[prost(bytes = "vec", optional, tag = "6")]
-        last: Option<Vec<u8>>,
-    }
     // The table starts with the empty string, and no text holds the byte 0 that encodes it.
-    bytes.contains(&0) && StringTable::decode(bytes).is_ok_and(|table| table.last.is_some())
+    bytes.contains(&0) && count_records(bytes).is_some()
+}
+
+fn count_records(mut bytes: &[u8]) -> Option<usize> {
+    let (mut records, mut has_strings) = (0, false);
+    while !bytes.is_empty() {
+        let (field, kind) = encoding::decode_key(&mut bytes).ok()?;
+        encoding::skip_field(kind, field, &mut bytes, Default::default()).ok()?;
+        has_strings |= field == message::STRING_FIELD;
+        records += 1;
+    }
+    has_strings.then_some(records)
 }
 
 /// Reads a decompressed profile, ours or another tool's.
@@ -31,6 +40,10 @@ pub fn read(bytes: Bytes) -> Result<Profile> {
         version <= VERSION,
         "it was saved by a newer collector (format {version}; this one reads up to {VERSION}): \
          upgrade collector, or open it with `go tool pprof`"
+    );
+    ensure!(
+        count_records(&bytes) <= Some(MAX_RECORDS),
+        "it has more than {MAX_RECORDS} records, the most that are read"
     );
     let decode = || {
         let mut message = message::Profile::decode(bytes.clone())?;

@@ -52,7 +52,7 @@ fn samples(Section { event, totals, options, .. }: &Section, page: &mut Page) {
 fn losses(Section { event, totals, .. }: &Section, page: &mut Page) {
     let lost = event.lost_samples();
     if lost == 0 {
-        page.fact("Lost", "none", PLAIN);
+        page.fact("Lost", if event.lost.is_empty() { "none recorded" } else { "none" }, PLAIN);
     } else {
         let reasons = by_size(event.lost.iter().map(|(reason, count)| (&**reason, *count)));
         let part = share(lost, lost.saturating_add(totals.weight.samples));

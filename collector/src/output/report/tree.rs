@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use super::page::{BOLD, Cell, DIM, PLAIN, Page, REPAIRED, TORN, WARNING};
 use super::{Order, Section};
-use crate::profile::{Branch, Function, FunctionKind, Functions, Paths, Selection};
+use crate::profile::{Branch, Function, FunctionKind, Functions, Paths, Selection, percent};
 
 const STACKS: usize = 12;
 /// A longer tree skips the middle of each stretch of frames that only pass samples on.
@@ -140,8 +140,9 @@ impl Printer<'_> {
         if self.section.limits.max_depth.is_some() {
             return frames.iter().map(|frame| Row::Frame(*frame, 1)).collect();
         }
-        let is_quiet =
-            |frame: &Branch| !self.section.is_shown(frame.own().amount) && frame.inferred() == 0;
+        let is_quiet = |frame: &Branch| {
+            !self.section.is_shown(frame.own().amount) && inferred_mark(frame).is_none()
+        };
         let recursions = frames.chunk_by(|outer, inner| {
             outer.function() == inner.function() && is_quiet(outer) && is_quiet(inner)
         });
@@ -201,13 +202,12 @@ impl Printer<'_> {
         };
         let mut cells = self.shares([total.amount, own.amount, total.repaired, total.torn]);
         cells.push(Cell::new(guides, DIM));
-        let most = |part: u64| part > own.amount / 2;
-        let inferred = branch.inferred();
+        let most = |part: u64| part > own.amount / 2 && self.section.is_shown(own.amount);
+        let inferred = inferred_mark(&branch);
         let marks = [
             (repeats > 1, format!(" ×{repeats}"), DIM),
             (function.inlined, " (inlined)".into(), DIM),
-            (inferred == total.amount, " [inferred]".into(), WARNING),
-            (0 < inferred && inferred < total.amount, " [partly inferred]".into(), WARNING),
+            (inferred.is_some(), inferred.unwrap_or_default(), WARNING),
             (most(own.repaired), " [repaired]".into(), REPAIRED),
             (most(own.torn), " [torn]".into(), TORN),
         ];
@@ -233,6 +233,15 @@ enum Row<'a> {
     /// A frame, and how many times it calls itself there, plus one.
     Frame(Branch<'a>, usize),
     Skipped(usize),
+}
+
+/// Nearly every caller is inferred in a sample or two, which is not worth a mark.
+fn inferred_mark(branch: &Branch) -> Option<String> {
+    match percent(branch.inferred(), branch.total.amount) {
+        99.5.. => Some(" [inferred]".into()),
+        part @ 5.0.. => Some(format!(" [{part:.0}% inferred]")),
+        _ => None,
+    }
 }
 
 fn guides(open: &[bool], starts_run: bool) -> String {

@@ -117,7 +117,10 @@ impl Graph {
         for block in &self.blocks {
             block.write(bottom - (block.depth + 1) * ROW, out)?;
         }
-        let caption = markup(&self.caption);
+        let mut caption = markup(&self.caption);
+        if self.blocks.len() == super::layout::MAX_NODES {
+            caption += "; the narrowest frames are left out";
+        }
         writeln!(out, r#"<text class="caption" x="1%" y="{}">{caption}</text></g>"#, bottom + ROW)
     }
 }

@@ -1,6 +1,6 @@
 "use strict";
 // Names reach this script only as text of the document, and go back only through textContent.
-const LEFT = 1, SPAN = 98, MIN_LABELLED_PIXELS = 24, EPSILON = 2e-8;
+const LEFT = 1, SPAN = 98, MIN_PIXELS = 0.3, MIN_LABELLED_PIXELS = 24, EPSILON = 2e-8;
 const byId = (id) => document.getElementById(id);
 const page = byId("header").ownerSVGElement;
 const graphs = Array.from(page.querySelectorAll(".graph"), (graph) => {
@@ -28,11 +28,11 @@ function draw({ frames, focus }) {
   const pixels = innerWidth;
   for (const frame of frames) {
     const isParent = frame.depth < focus.depth && holds(frame, focus);
-    const isShown = isParent || holds(focus, frame);
+    const width = isParent ? 1 : frame.width / focus.width;
+    const isShown = isParent || (holds(focus, frame) && width * pixels >= MIN_PIXELS);
     frame.node.classList.toggle("hidden", !isShown);
     if (!isShown) continue;
     const start = isParent ? 0 : (frame.start - focus.start) / focus.width;
-    const width = isParent ? 1 : frame.width / focus.width;
     frame.box.setAttribute("x", `${LEFT + SPAN * start}%`);
     frame.box.setAttribute("width", `${SPAN * width}%`);
     frame.node.classList.toggle("parent", isParent);

@@ -7,7 +7,7 @@ use crate::HashMap;
 use crate::profile::{Branch, Function, Table};
 
 /// Beyond this many, the narrowest frames are left out to keep the page quick.
-const MAX_NODES: usize = 12_000;
+pub const MAX_NODES: usize = 12_000;
 const MAX_DEPTH: usize = 1024;
 
 pub struct Node<'a> {
