@@ -149,6 +149,13 @@ impl Module {
         }
     }
 
+    /// Frees the tables and pages that were read from its file. They are read again when needed.
+    pub fn release(&self) {
+        if let Source::Elf(file) = self.source() {
+            file.release();
+        }
+    }
+
     /// Unique in this process, and never 0.
     pub fn id(&self) -> u32 {
         self.id

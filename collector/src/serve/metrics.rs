@@ -121,7 +121,7 @@ impl Metrics {
             (&RETAINED_SECONDS, Some(retained.duration.as_secs_f64())),
             (&BACKLOG_FILL, Some(shared.backlog.fill())),
             (&LOG_DROPPED, Some(logs::dropped_lines() as f64)),
-            (&CPU, Some(usage::cpu_seconds())),
+            (&CPU, usage::cpu_seconds()),
             (&RESIDENT, usage::resident_bytes().map(|bytes| bytes as f64)),
             (&DESCRIPTORS, usage::open_descriptors().map(|count| count as f64)),
         ];

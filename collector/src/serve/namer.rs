@@ -3,11 +3,11 @@
 use super::backlog::Content;
 use super::past::Slice;
 use super::{Shared, usage};
-use crate::IndexMap;
 use crate::module::Module;
 use crate::profile::Profile;
 use crate::sample::Recording;
 use crate::symbolize::Symbolizer;
+use crate::{IndexMap, IndexSet};
 
 /// Lets go of all who wait for a slice, however the thread ends.
 struct Ending<'a>(&'a Shared);
@@ -32,7 +32,7 @@ pub fn run(shared: &Shared) -> anyhow::Result<()> {
         }
         for waiting in batch {
             let profile = match waiting.content {
-                Content::Recorded(recording) => Profile::build(&recording, &mut symbolizer),
+                Content::Recorded(recording) => name(&recording, &mut symbolizer),
                 Content::Dropped(losses) => {
                     tracing::warn!("samples were dropped: naming them takes too long");
                     *losses
@@ -44,6 +44,14 @@ pub fn run(shared: &Shared) -> anyhow::Result<()> {
         usage::return_free_memory();
     }
     Ok(())
+}
+
+/// Unwinding and judging read from the files too, which would otherwise stay resident for weeks.
+fn name(recording: &Recording, symbolizer: &mut Symbolizer) -> Profile {
+    let profile = Profile::build(recording, symbolizer);
+    let modules: IndexSet<&Module> = recording.mappings().map(|(_, it)| &*it.module).collect();
+    modules.into_iter().for_each(Module::release);
+    profile
 }
 
 /// Has each module's symbols read once for all the recordings. The symbolizer remembers them.

@@ -6,9 +6,13 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::HashMap;
 
-pub fn cpu_seconds() -> f64 {
-    let time = clock_gettime(ClockId::ProcessCPUTime);
-    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+/// With that of the children that read DWARF.
+pub fn cpu_seconds() -> Option<f64> {
+    let (own, stat) = (clock_gettime(ClockId::ProcessCPUTime), fs::read("/proc/self/stat").ok()?);
+    let fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace();
+    let children: f64 = fields.skip(13).take(2).filter_map(|it| it.parse::<f64>().ok()).sum();
+    let ticks_a_second = rustix::param::clock_ticks_per_second() as f64;
+    Some(own.tv_sec as f64 + own.tv_nsec as f64 / 1e9 + children / ticks_a_second)
 }
 
 pub fn resident_bytes() -> Option<u64> {
