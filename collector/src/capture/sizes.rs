@@ -10,6 +10,8 @@ use crate::sample::Sampling;
 /// A half holds this long a run of samples that are all distinct. The program asks for a drain
 /// when it is half full, so we have half of this to answer.
 const HEADROOM: Duration = Duration::from_millis(400);
+/// At a low rate it costs little to outlast a slow read of a large file. Shared among the CPUs.
+const LEAST_KEYS: u64 = 4096;
 const AVERAGE_STACK_WORDS: u64 = 56;
 /// What an event with a fixed period is assumed to give, in distinct samples a second.
 const UNKNOWN_RATE: u64 = 8000;
@@ -44,7 +46,7 @@ impl Sizes {
     pub fn new(cpus: u32, rate: u64) -> Self {
         let during = |time: Duration| rate.saturating_mul(time.as_millis() as u64).div_ceil(1000);
         let all = u64::from(cpus);
-        let keys = during(HEADROOM).clamp(64, 16_384);
+        let keys = during(HEADROOM).clamp((LEAST_KEYS / all).clamp(64, 400), 16_384);
         let ring = (during(COPY_HEADROOM) * all * AVERAGE_COPY_BYTES)
             .clamp(1 << 20, (all << 20).clamp(4 << 20, 64 << 20));
         Self {
