@@ -36,12 +36,11 @@ pub fn map_bytes() -> Option<u64> {
     Some(maps.values().sum())
 }
 
-/// glibc would give each thread an arena, and keep there the most that the thread ever used.
+/// Left alone, glibc raises its thresholds to the largest block ever freed, and keeps that much.
 pub fn keep_memory_returnable() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: these only tune the allocator, and may be called at any time.
+    // SAFETY: it only tunes the allocator, and may be called at any time.
     unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 2);
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
     }
 }
