@@ -93,7 +93,10 @@ impl Capture {
         let (halves, requests) =
             (Halves::take(&mut program.object, sizes)?, program.take_requests()?);
 
-        let title = target.describe(args.target.cpus.as_deref());
+        let title = match (&target, args.target.cpus.as_deref()) {
+            (Target::Machine, None) if config.pid_namespace != 0 => "this PID namespace".into(),
+            (_, cpus) => target.describe(cpus),
+        };
         let mut recording = Recording::default();
         recording.events.resize_with(plans.len(), Default::default);
         let ledgers = vec![Ledger::default(); plans.len()];
