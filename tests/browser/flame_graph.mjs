@@ -1,5 +1,5 @@
 // Drives a flame graph in headless Chromium with real mouse and key events, and prints what it saw.
-// Usage: node flame_graph.mjs FILE FRAME QUERY FOLDER. Screenshots are left in FOLDER.
+// Usage: node flame_graph.mjs FILE_OR_URL FRAME QUERY FOLDER. Screenshots are left in FOLDER.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { writeFileSync } from "node:fs";
@@ -8,7 +8,7 @@ import { pathToFileURL } from "node:url";
 const [file, frame, query, folder] = process.argv.slice(2);
 const flags = [
   "--headless", "--no-sandbox", "--disable-gpu", "--remote-debugging-pipe", "--window-size=1300,800",
-  "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND",
+  "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
   `--user-data-dir=${folder}/chromium`,
 ];
 const browser = spawn("chromium", flags, { stdio: ["ignore", "ignore", "ignore", "pipe", "pipe"] });
@@ -84,7 +84,7 @@ const { targetId } = await send("Target.createTarget", { url: "about:blank" });
 await Promise.all(["Page", "Runtime", "Network"].map((domain) => send(`${domain}.enable`)));
 await new Promise((resolve) => {
   onLoad = resolve;
-  send("Page.navigate", { url: pathToFileURL(file).href });
+  send("Page.navigate", { url: file.startsWith("http://") ? file : pathToFileURL(file).href });
 });
 await observe("opened");
 await click(frame);

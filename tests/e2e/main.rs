@@ -7,6 +7,7 @@ mod import;
 mod kernels;
 mod outputs;
 mod privileges;
+mod serve;
 mod skid;
 mod skid_guest;
 mod targets;

@@ -27,13 +27,19 @@ const DEBIAN: &[(&str, &str)] = &[
     ("perl", "perl"),
     ("node", "nodejs"),
     ("perf", "linux-perf"),
+    ("podman", "podman"),
+    ("runc", "runc"),
+    ("catatonit", "catatonit"),
+    ("openssl", "openssl"),
+    ("promtool", "prometheus"),
     ("setcap", "libcap2-bin"),
     ("setpriv", "util-linux"),
     ("xz", "xz-utils"),
 ];
 
 /// Only what Debian lacks: a program, and the conda-forge package that has it.
-const CONDA_FORGE: &[(&str, &str)] = &[];
+const CONDA_FORGE: &[(&str, &str)] =
+    &[("etcd", "etcd"), ("kube-apiserver", "kubernetes-server"), ("kubectl", "kubernetes-client")];
 
 fn conda_prefix() -> PathBuf {
     shell::target_directory().join("test-tools")

@@ -1,0 +1,69 @@
+use std::fs;
+use std::io::Read;
+use std::net::TcpStream;
+
+use collector_tests::{Response, require};
+
+use super::{Scene, eventually};
+
+#[test]
+fn the_token_guards_all_but_the_probes_and_can_be_rotated() {
+    require!(root);
+    let scene = Scene::new();
+    fs::write(scene.path("token"), "first\n").unwrap();
+    let server = scene.serve("--token-file token");
+    let status = |path, token: &str| {
+        let asked = server.client.ask(path, &[&format!("Authorization: Bearer {token}")]);
+        Response::read(asked.unwrap()).unwrap().status
+    };
+    for path in ["/", "/metrics", "/debug/pprof/profile?last=1m"] {
+        assert_eq!(server.client.get(path).status, 401, "{path}");
+        assert_eq!(["firs", "first1", "first"].map(|it| status(path, it)), [401, 401, 200]);
+    }
+    assert_eq!(["/healthz", "/readyz"].map(|path| server.client.get(path).status), [200, 200]);
+    fs::write(scene.path("token"), "second").unwrap();
+    eventually("the new token counts", || status("/metrics", "second") == 200);
+    assert_eq!(status("/metrics", "first"), 401);
+}
+
+#[test]
+fn requests_are_limited_in_size_duration_and_number() {
+    require!(root);
+    let scene = Scene::new();
+    let server = scene.serve("--max-readers 2 --max-duration 100s");
+    let (client, mut silent) = (server.client, TcpStream::connect(server.client.0).unwrap());
+    let status = |header: &str| Response::read(client.ask("/", &[header]).unwrap()).unwrap().status;
+    assert_eq!(status(&format!("Cookie: {}", "a".repeat(40_000))), 431);
+    assert_eq!(status("Host: rebound.example"), 403);
+    for query in ["seconds=101", "seconds=-1", "seconds=1&last=1", "format=%1b%0d%0aA:%20b"] {
+        let refused = client.get(&format!("/debug/pprof/profile?{query}"));
+        assert_eq!((refused.status, refused.text().lines().count()), (400, 1), "{query}");
+    }
+    let waiting = [(); 2].map(|()| client.ask("/debug/pprof/profile?seconds=100", &[]).unwrap());
+    eventually("both wait", || client.metric("collector_http_readers") == 2.0);
+    assert_eq!(["/", "/healthz"].map(|path| client.get(path).status), [429, 200]);
+    drop(waiting);
+    eventually("their places are free", || client.get("/").status == 200);
+    assert_eq!(silent.read(&mut [0]).unwrap(), 0);
+    let dropped = r#"collector_http_dropped_connections_total{reason="slow_request"}"#;
+    eventually("it is counted", || client.metric(dropped) == 1.0);
+}
+
+#[test]
+fn a_bad_start_names_its_cause() {
+    require!(root);
+    let scene = Scene::new();
+    fs::write(scene.path("empty"), "\n").unwrap();
+    let server = scene.serve("");
+    for (flags, cause) in [
+        (&*format!("--listen {}", server.client.0), "--listen"),
+        ("--listen 127.0.0.1:0 --token-file empty", "it is empty"),
+        ("--listen 127.0.0.1:0 --token-file absent", "--token-file absent"),
+        ("--listen 127.0.0.1:0 --output-dir empty/below", "--output-dir"),
+    ] {
+        let output = scene.command(flags).output().unwrap();
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert_eq!((output.status.code(), error.lines().count()), (Some(1), 1), "{error}");
+        assert!(error.contains(cause), "{error}");
+    }
+}
