@@ -44,10 +44,11 @@ impl Page {
         )
     }
 
-    pub fn render(&self, slices: &[Slice]) -> Result<Vec<u8>> {
+    pub fn render(&self, slices: &[Slice], notice: Option<String>) -> Result<Vec<u8>> {
         let (Query { filter, options, .. }, nonce) = (&self.query, &self.nonce);
         let mut choices = Choices::default();
         let mut profile = Slice::merge(slices, filter, |slice| choices.add(slice))?;
+        profile.notices.extend(notice);
         if !filter.is_empty() {
             profile.origin.target += &format!(", only {}", filter.describe());
         }

@@ -108,10 +108,11 @@ impl App {
         })
     }
 
-    async fn last(&self, duration: Duration) -> Vec<Slice> {
-        // What is there is better than nothing.
-        let _ = timeout(PAGE_PATIENCE, self.shared.catch_up()).await;
-        self.shared.past.last(duration)
+    /// What is there is better than nothing, so it may come with a notice that it is not all.
+    async fn last(&self, duration: Duration) -> (Vec<Slice>, Option<String>) {
+        let late = timeout(PAGE_PATIENCE, self.shared.catch_up()).await.err();
+        let notice = "The latest samples are missing: they are still being named.";
+        (self.shared.past.last(duration), late.map(|_| notice.into()))
     }
 
     async fn next(&self, asked: Option<Duration>) -> Result<Vec<Slice>, Refusal> {
@@ -146,16 +147,17 @@ impl App {
 async fn profile(State(app): State<Arc<App>>, parameters: Parameters) -> Answer {
     let Query { seconds, last, format, filter, options } = Query::parse(parameters.0)?;
     let (format, place) = (format.unwrap_or(Format::Pprof), app.admit()?);
-    let slices = match (seconds, last) {
+    let (slices, notice) = match (seconds, last) {
         (Some(_), Some(_)) => return Err(Refusal::bad_request("give seconds or last, not both")),
         (None, Some(last)) => app.last(last).await,
-        (seconds, None) => app.next(seconds).await?,
+        (seconds, None) => (app.next(seconds).await?, None),
     };
     if slices.is_empty() {
         return Err(unavailable("no samples are ready: the server is starting or stopping"));
     }
     let work = move || {
         let mut profile = Slice::merge(&slices, &filter, |_| ())?;
+        profile.notices.extend(notice);
         // A store would show an idle CPU as one that burns its time.
         if !options.idle && profile.entries.keys().any(|entry| profile.is_idle(entry)) {
             profile.entries.retain(|entry, _| profile.tables.tasks[entry.task].pid != 0);
@@ -182,8 +184,8 @@ async fn page(State(app): State<Arc<App>>, parameters: Parameters) -> Answer {
         (header::CONTENT_TYPE, "text/html; charset=utf-8".into()),
         (header::CONTENT_SECURITY_POLICY, page.security_policy()),
     ];
-    let slices = app.last(page.last).await;
-    Ok((headers, app.render(place, move || page.render(&slices)).await?).into_response())
+    let (slices, notice) = app.last(page.last).await;
+    Ok((headers, app.render(place, move || page.render(&slices, notice)).await?).into_response())
 }
 
 async fn metrics(State(app): State<Arc<App>>) -> Response {
