@@ -5,6 +5,7 @@ use collector_common::unwind::Registers;
 use super::format::{Attr, BranchFilter, Entry, Field, Flag, Mode, RawSample, RegisterDump};
 use super::machine::View;
 use super::recorder::Recorder;
+use crate::binary::x86;
 use crate::sample::{Address, Architecture, ChainMethod, Recording, UnwindEnd};
 use crate::unwind::{StackCopy, Unwinder, UnwoundFrame};
 
@@ -211,12 +212,11 @@ impl Chains {
 /// `None` without the code, which tells how long the call instruction is.
 fn return_address(call: Address, recording: &Recording) -> Option<Address> {
     let mapping = recording.mapping(call.mapping?);
-    let mut code = [0; 15];
+    let mut code = [0; x86::MAX_INSTRUCTION];
     let length = mapping.module.code_at(mapping.file_offset(call.value), &mut code);
-    let instruction = iced_x86::Decoder::new(64, &code[..length], 0).decode();
-    let value = call.value.checked_add(instruction.len() as u64)?;
-    (instruction.mnemonic() == iced_x86::Mnemonic::Call).then_some(Address {
-        value,
+    let instruction = x86::decode(&code[..length], call.value).next()?;
+    matches!(instruction.control, x86::Control::Call(_)).then_some(Address {
+        value: instruction.end(),
         is_return: true,
         ..call
     })

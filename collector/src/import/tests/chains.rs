@@ -1,3 +1,5 @@
+use crate::binary::Binary;
+use crate::binary::x86::{self, Control};
 use crate::import::{Args, Chain};
 use crate::sample::{self, Address, ChainMethod, Recording, UnwindEnd};
 use perf_event_open_sys::bindings as sys;
@@ -181,4 +183,28 @@ fn a_deferred_user_chain_joins_its_samples() {
     let joined = vec![IN_VMLINUX, 0x1100, 0x1200];
     assert_eq!(chains, [joined.clone(), vec![IN_VMLINUX], joined]);
     assert_eq!(recording.events[0].counters["user_chains_not_delivered"], 1);
+}
+
+#[test]
+fn with_the_code_at_hand_lbr_calls_become_return_addresses_and_the_walk_continues_them() {
+    const BASE: u64 = 0x10_0000;
+    let path = std::env::current_exe().unwrap();
+    let binary = Binary::map(&std::fs::File::open(&path).unwrap()).unwrap();
+    let text = binary.section(".text").unwrap().addresses.start;
+    let start = BASE + binary.offset_of(text).unwrap();
+    let calls: Vec<_> = x86::decode(binary.bytes_at(text).unwrap(), start)
+        .filter(|instruction| matches!(instruction.control, Control::Call(_)))
+        .take(17)
+        .collect();
+    let returns: Vec<u64> = calls.iter().map(|call| call.end()).collect();
+
+    let mut writer = Writer::new([with_branches(sys::PERF_SAMPLE_BRANCH_CALL_STACK)]);
+    writer.mmap_file(0, PID, [BASE, 1 << 30, 0], path.to_str().unwrap());
+    let branches = calls[..16].iter().map(|call| (call.address, start)).collect();
+    writer.sample(Sample { branches, ..Sample::user(1, &[start, returns[15], returns[16]]) });
+    let mut import = import(&writer.file());
+    let sample = in_order(&mut import).remove(0);
+    let callers = import.recording.chain(sample.callers);
+    assert_eq!(values(callers), returns);
+    assert!(callers.iter().all(|caller| caller.is_return));
 }
