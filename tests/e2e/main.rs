@@ -5,6 +5,7 @@ mod command;
 mod events;
 mod import;
 mod kernels;
+mod names;
 mod outputs;
 mod privileges;
 mod serve;

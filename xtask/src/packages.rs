@@ -13,7 +13,12 @@ use crate::shell;
 const DEBIAN: &[(&str, &str)] = &[
     ("cc", "gcc"),
     ("/usr/bin/python3", "python3"),
+    ("debuginfod", "debuginfod"),
+    ("dwz", "dwz"),
     ("g++", "g++"),
+    ("ip", "iproute2"),
+    ("javac", "default-jdk-headless"),
+    ("musl-gcc", "musl-tools"),
     ("ld.lld", "lld"),
     ("mold", "mold"),
     ("script", "bsdutils"),

@@ -76,7 +76,9 @@ impl Capture {
         }
 
         let follow_all = matches!(target, Target::Machine | Target::Cgroup(_));
-        let tracker = Tracker::new(procfs, follow_all, plans.iter().any(|plan| plan.data_address));
+        let mut tracker =
+            Tracker::new(procfs, follow_all, plans.iter().any(|plan| plan.data_address));
+        tracker.modules.search_symfs(args.target.symfs.as_deref())?;
         let tables =
             Tables::take(&mut program.object, program.unwind == Unwind::Auto, sizes.processes)?;
         let targets = BpfMap::take(&mut program.object, "TARGETS")?;

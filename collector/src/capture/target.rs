@@ -35,6 +35,9 @@ pub struct TargetArgs {
     /// Where the host's /proc is mounted; PIDs are then the ones that it shows
     #[arg(long, value_name = "DIR")]
     pub proc_root: Option<PathBuf>,
+    /// Also look for debug files under this directory
+    #[arg(long, value_name = "DIR")]
+    pub symfs: Option<PathBuf>,
 }
 
 pub enum Target {

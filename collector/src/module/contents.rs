@@ -12,7 +12,7 @@ use super::{Missing, lock};
 use crate::binary::{Binary, BinaryError};
 use crate::user::InvokingUser;
 
-/// A file that changed this recently is being worked on, and may well be overwritten again.
+/// A file written this recently is being worked on, and may well be overwritten again.
 const FRESH: Duration = Duration::from_secs(10 * 60);
 const MAX_COPY: u64 = 8 << 20;
 const MAX_ALL_COPIES: u64 = 16 << 20;
@@ -115,10 +115,10 @@ impl Contents {
     /// Copies a small, fresh file, so that its names outlive being overwritten in place.
     pub(super) fn copied_if_fresh(mut self) -> Self {
         let length = self.mapped.bytes().len() as u64;
-        let changed = self.metadata.as_ref().map_or(0, |metadata| metadata.ctime().max(0) as u64);
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let age =
+            self.metadata.as_ref().and_then(|metadata| metadata.modified().ok()?.elapsed().ok());
         let reserve = |copied| Some(copied + length).filter(|total| *total <= MAX_ALL_COPIES);
-        if now.saturating_sub(Duration::from_secs(changed)) < FRESH
+        if age.is_some_and(|age| age < FRESH)
             && length <= MAX_COPY
             && COPIED.try_update(Ordering::Relaxed, Ordering::Relaxed, reserve).is_ok()
         {

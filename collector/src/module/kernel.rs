@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
 
@@ -13,6 +14,9 @@ use super::running_kernel::{self, Kcore};
 use super::search::{Place, Search, hex, same_build};
 use super::{Missing, SearchPaths, copy_code, lock};
 use crate::binary::SymbolKind;
+
+/// Reading `/proc/kallsyms` takes the kernel some 50 ms.
+const REREAD_AFTER: Duration = Duration::from_secs(60);
 
 /// What a recording says about its kernel.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -47,6 +51,7 @@ struct Table {
     slide: u64,
     /// Set if it came from the running kernel: the modules that were loaded then.
     module_layout: Option<String>,
+    read_at: Instant,
 }
 
 pub struct Kernel {
@@ -97,7 +102,12 @@ impl Kernel {
             let symbols =
                 symbols.with_context(|| format!("cannot use --kallsyms {}", path.display()))?;
             let slide = kernel.slide(|name| symbols.address_of(name)).unwrap_or(0);
-            kernel.table = Mutex::new(Some(Ok(Table { symbols, slide, module_layout: None })));
+            kernel.table = Mutex::new(Some(Ok(Table {
+                symbols,
+                slide,
+                module_layout: None,
+                read_at: Instant::now(),
+            })));
         }
         if let Some(path) = &paths.vmlinux {
             let image = kernel
@@ -135,7 +145,12 @@ impl Kernel {
             let symbols = Kallsyms::read(open_regular(path)?)?;
             let slide =
                 if self.is_live { Some(0) } else { self.slide(|name| symbols.address_of(name)) };
-            Ok(Table { slide: slide.ok_or(Missing::KernelPosition)?, symbols, module_layout })
+            Ok(Table {
+                slide: slide.ok_or(Missing::KernelPosition)?,
+                symbols,
+                module_layout,
+                read_at: Instant::now(),
+            })
         };
         let running = || {
             let layout = running_kernel::module_layout(&self.proc_root);
@@ -166,13 +181,14 @@ impl Kernel {
         table.get_or_insert_with(|| self.read_table()).as_ref().map(look).map_err(Clone::clone)
     }
 
-    /// Forgets the symbols if modules came or went since they were read, or if they were hidden.
-    pub fn refresh(&self) {
-        let is_stale = |table: &mut Result<Table, Missing>| match table {
-            Ok(table) => {
-                table.module_layout != Some(running_kernel::module_layout(&self.proc_root))
-            }
-            Err(_) => true,
+    /// Forgets the symbols if they were hidden, if modules came or went since they were read, or
+    /// if they are old and lack one of `wanted`, as after a missed event.
+    pub fn refresh(&self, wanted: &[u64]) {
+        let is_stale = |table: &mut Result<Table, Missing>| {
+            let Ok(table) = table else { return true };
+            let is_unknown = |address: &u64| table.symbols.at(*address, SymbolKind::Code).is_none();
+            table.module_layout != Some(running_kernel::module_layout(&self.proc_root))
+                || table.read_at.elapsed() > REREAD_AFTER && wanted.iter().any(is_unknown)
         };
         lock(&self.table).take_if(|table| self.is_live && is_stale(table));
     }

@@ -57,15 +57,7 @@ pub struct LiveModules {
 
 impl LiveModules {
     pub fn new(proc_root: PathBuf) -> Self {
-        Self::searching(proc_root, Arc::default())
-    }
-
-    /// Also looks for debug files under `symfs`.
-    pub fn with_symfs(proc_root: PathBuf, symfs: Option<&Path>) -> anyhow::Result<Self> {
-        Ok(Self::searching(proc_root, Search::new(symfs)?))
-    }
-
-    fn searching(proc_root: PathBuf, search: Arc<Search>) -> Self {
+        let search = Arc::default();
         root::note_proc_root(&proc_root);
         let kernel = Arc::new(Kernel::live(proc_root.clone(), &search));
         Self {
@@ -76,6 +68,12 @@ impl LiveModules {
             regions: HashMap::default(),
             kernel: Module::of_kernel(&kernel),
         }
+    }
+
+    /// Also looks for the debug files of later mappings under `symfs`.
+    pub fn search_symfs(&mut self, symfs: Option<&Path>) -> anyhow::Result<()> {
+        self.search = Search::new(symfs)?;
+        Ok(())
     }
 
     /// Called for every mapping event, so it is cheap for a file that it knows. Anonymous code

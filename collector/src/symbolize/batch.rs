@@ -102,7 +102,7 @@ impl Batch<'_> {
     }
 
     fn in_kernel(&mut self, kernel: &Kernel, part: Option<&str>) -> Vec<Symbol> {
-        kernel.refresh();
+        kernel.refresh(self.offsets);
         let image = kernel.image().filter(|_| part.is_none());
         let described = image.map(|(image, slide)| {
             let addresses: Vec<_> =
