@@ -143,11 +143,10 @@ fn busy(holders: &Holders) -> String {
     } else {
         "the PMU is busy. Wait for these processes, stop them, or use -e cpu-clock:"
     });
-    for holder in &holders.processes {
-        text += &format!("\n  {holder}");
-    }
+    let processes: Vec<_> = holders.processes.iter().map(|holder| format!(" {holder}")).collect();
+    text += &processes.join(";");
     if holders.unreadable > 0 {
-        text += &format!("\n  (processes that could not be inspected: {})", holders.unreadable);
+        text += &format!(" (processes that could not be inspected: {})", holders.unreadable);
     }
     text
 }

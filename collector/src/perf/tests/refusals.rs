@@ -113,11 +113,11 @@ fn a_busy_pmu_lists_those_who_hold_it_or_may() {
     let fake = fake.file("proc/16/cmdline", "its descriptors are gone");
     let message = message(&fake, Errno::BUSY, Scope::Cpu, 0);
     assert_eq!(
-        message.lines().skip(1).collect::<Vec<_>>(),
+        message.split_once("cpu-clock: ").unwrap().1.split("; ").collect::<Vec<_>>(),
         [
-            "  PID 10: perf record -a",
-            "  PID 13: early-patch",
-            "  PID 14: old\\x1b[2Jkernel (the kernel does not say which PMU)"
+            "PID 10: perf record -a",
+            "PID 13: early-patch",
+            "PID 14: old\\x1b[2Jkernel (the kernel does not say which PMU)"
         ]
     );
 }
