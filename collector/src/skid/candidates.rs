@@ -9,7 +9,9 @@ use super::stack::{Frame, Late};
 use super::walk::{NEGLIGIBLE, Trail, Walker};
 use crate::HashMap;
 
+/// How many tail calls are undone in a row, and for one chain in all.
 const MAX_TAIL_CALLS: u32 = 3;
+const MAX_JUMPS_TRIED: u32 = 256;
 /// The chance that a function was entered by a known tail call, when its call site is unknown.
 const ENTERED_BY_TAIL_CALL: f32 = 0.3;
 
@@ -40,6 +42,7 @@ struct Search<'s, 'r> {
     scale: f32,
     /// Weights below this are not followed.
     floor: f32,
+    jumps_tried: u32,
     found: Found<'s, 'r>,
 }
 
@@ -78,7 +81,8 @@ impl Explorer {
         });
         let scale = late.chance * (1.0 - survival) / survival;
         let floor = NEGLIGIBLE.max(least / scale);
-        let mut search = Search { walker, program, ip: ip.place, way_out, scale, floor, found };
+        let mut search =
+            Search { walker, program, ip: ip.place, way_out, scale, floor, jumps_tried: 0, found };
         let mut weight = 1.0;
         for (level, frame) in late.frames.iter().enumerate() {
             let is_boundary = level > 0 && !frame.address.is_return;
@@ -155,7 +159,7 @@ impl Search<'_, '_> {
         kept_from: usize,
         depth: u32,
     ) {
-        if depth == 0 || weight < self.floor {
+        if depth == 0 || weight < self.floor || self.jumps_tried >= MAX_JUMPS_TRIED {
             return;
         }
         for (jump, chance) in self.tail_calls_to(function) {
@@ -169,6 +173,7 @@ impl Search<'_, '_> {
                 }
                 None => ENTERED_BY_TAIL_CALL * chance,
             };
+            self.jumps_tried += 1;
             if let Some(trail) = self.walker.before_tail_call(jump, self.program) {
                 self.in_frame(from, &trail, weight * share, kept_from);
                 self.before_tail_calls(

@@ -5,6 +5,8 @@
 
 use std::rc::Rc;
 
+use collector_common::unwind::Rule;
+
 use super::program::{FunctionId, Place, Program, SiteId};
 use crate::sample::{Address, ChainMethod, Recording, Sample};
 use crate::{HashMap, IndexMap};
@@ -71,7 +73,9 @@ impl Restorer {
         let has_rows = || {
             let binary = mapping.module.binary()?;
             let address = binary.address_of(mapping.file_offset(top.value))?;
-            Some(binary.unwind_entry_at(address).is_some())
+            let is_walked =
+                || matches!(binary.rule_at(address).kind, Rule::GAP | Rule::FRAME_POINTER);
+            Some(binary.unwind_entry_at(address).is_some() || !is_walked())
         };
         let was_walked = match sample.method {
             ChainMethod::FramePointers => true,

@@ -193,8 +193,10 @@ impl Judge<'_> {
                 let kind = skid_kind(&stack, &lates[winner.candidate.late].frames);
                 Some(repaired(&stack, kind, winner.evidence))
             }
-            None => (ballot.share_of(|_| true) > 1.0 - RULED_OUT || fit == Fit::Impossible)
-                .then(|| self.tear(sample, &ip, &lates, &ballot)),
+            // With no other stack to offer, wrong unwind rows are the likelier cause.
+            None => {
+                (ballot.share_of(|_| true) > 0.5).then(|| self.tear(sample, &ip, &lates, &ballot))
+            }
         }
     }
 

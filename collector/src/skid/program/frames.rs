@@ -47,13 +47,16 @@ impl Tracker {
         }
     }
 
-    /// Whether paths that meet agree on the stack pointer, as they do unless one allocated.
-    pub fn meet(&mut self, other: Self) -> bool {
-        let agree = self.stack.is_none() || other.stack.is_some();
-        if !agree {
+    /// Whether it stands as it is. Paths that meet differ only if one has allocated, or has
+    /// run on past a call that never returns.
+    pub fn meet(&mut self, other: Self, is_doubtful: bool) -> bool {
+        let stands = self.stack.is_none()
+            || self.stack == other.stack
+            || (is_doubtful && other.stack.is_some());
+        if !stands {
             self.stack = None;
         }
-        agree
+        stands
     }
 
     pub fn state(self) -> FrameState {

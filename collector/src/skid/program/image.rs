@@ -47,13 +47,21 @@ impl Image {
         self.module.raw_symbol_name(offset)
     }
 
-    pub fn rule_at(&self, offset: u64) -> Option<Rule> {
+    /// Only `.eh_frame` is asked: rules that are derived from code do not follow the frame pointer.
+    fn described(&self, offset: u64) -> Option<(&Binary, u64)> {
         let binary = self.binary.as_ref()?;
-        Some(binary.rule_at(binary.address_of(offset)?))
+        let address = binary.address_of(offset)?;
+        binary.unwind_entry_at(address).map(|_| (&**binary, address))
+    }
+
+    pub fn rule_at(&self, offset: u64) -> Option<Rule> {
+        self.described(offset).map(|(binary, address)| binary.rule_at(address))
     }
 
     pub fn rows(&self, offsets: Range<u64>) -> Box<[Row]> {
-        self.binary.as_ref().map(|binary| binary.rows_by_offset(offsets).into()).unwrap_or_default()
+        self.described(offsets.start)
+            .map(|(binary, _)| binary.rows_by_offset(offsets).into())
+            .unwrap_or_default()
     }
 
     pub fn code(&self, offsets: Range<u64>) -> Vec<u8> {

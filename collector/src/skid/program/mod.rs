@@ -91,12 +91,13 @@ pub struct Program<'a> {
     /// The chains have been read, so that what is worked out from them may be kept.
     has_learned: bool,
     linker: Linker,
-    /// Bytes that may still be decoded.
-    budget: u64,
+    /// Instructions that may still be decoded.
+    budget: usize,
 }
 
 /// Bounds the work that huge or hostile binaries can cause.
-const MAX_DECODED: u64 = 128 << 20;
+const MAX_DECODED: usize = 12 << 20;
+const MAX_SITES: usize = 1 << 20;
 const MAX_FUNCTION: u64 = 1 << 20;
 const SHORT_FUNCTION: u64 = 64;
 
@@ -248,14 +249,15 @@ impl<'a> Program<'a> {
     fn decode(&mut self, part: FunctionId) -> Vec<Instruction> {
         let Function { image, bounds, is_stub, .. } = self.function(part);
         let size = bounds.end - bounds.start;
-        let Some(image) = image.filter(|_| size <= MAX_FUNCTION.min(self.budget)) else {
+        let may_read = size <= MAX_FUNCTION && self.budget > 0 && self.sites.len() < MAX_SITES;
+        let Some(image) = image.filter(|_| may_read) else {
             return Vec::new();
         };
         let mut code = self.image(image).decode(bounds.clone());
         // The rest of a stub runs once, to bind it.
         let jump = code.iter().position(|one| matches!(one.control, Control::Jump(_)));
         code.truncate(jump.filter(|_| *is_stub).map_or(usize::MAX, |jump| jump + 1));
-        self.budget -= size;
+        self.budget = self.budget.saturating_sub(code.len());
         code
     }
 }

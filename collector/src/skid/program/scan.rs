@@ -9,9 +9,9 @@ const MAX_COLD_PARTS: usize = 8;
 /// A function is searched for `.cold` parts among this many of the places that it jumps to.
 const MAX_NEIGHBOURS: usize = 64;
 const FUNCTION_ALIGNMENT: u64 = 16;
-/// Bytes of code that no sample is in, to read for one function and in all.
+/// Of code that no sample is in, the bytes to read in one function and the instructions in all.
 const SHORT_CALLEE: u64 = 256;
-const UNSAMPLED_CODE: u64 = 128 << 10;
+const UNSAMPLED_CODE: usize = 32 << 10;
 
 /// A jump that leaves the part that holds it.
 #[derive(Clone, Copy)]
@@ -183,7 +183,7 @@ impl Program<'_> {
                         continue;
                     }
                     if self.function(part).is_stub && !self.function(function).is_stub {
-                        self.scan(part);
+                        self.scan_part(part, false);
                     }
                     thunk = self.function(part).is_thunk.then_some(part);
                     if thunk.is_some() { self.new_pointer() } else { Callee::Function(part) }

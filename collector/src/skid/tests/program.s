@@ -195,3 +195,6 @@ calls_bare.bare_caller:
     epilogue
     ret
 end calls_bare
+
+    .section .note.go.buildid, "a"
+    .long 0
