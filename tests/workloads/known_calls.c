@@ -43,7 +43,7 @@ FUNCTION void descend(int depth) {
 }
 
 int main(int argc, char **argv) {
-    clock_t end = atof(argv[argc - 1]) * CLOCKS_PER_SEC;
+    clock_t end = clock() + atof(argv[argc - 1]) * CLOCKS_PER_SEC;
     while (clock() < end) {
         for (int round = 0; round < 200; round++) {
             parse();
