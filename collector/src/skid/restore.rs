@@ -14,6 +14,8 @@ use crate::{HashMap, IndexMap};
 /// Library code without frame pointers can put this many frames in the gap, the first included.
 const MAX_MISSING: usize = 3;
 const MAX_SITES_TRIED: usize = 4096;
+/// Of a function that is called from everywhere, only the likeliest callers are read.
+const MAX_GUESSED_OWNERS: usize = 24;
 const MAX_READINGS: usize = 6;
 /// Set against guesses, for the chance that the chain is not what it seems.
 const DOUBT: f32 = 1e-4;
@@ -51,7 +53,12 @@ pub struct Gap {
 pub struct Restorer {
     has_rows: HashMap<Address, bool>,
     answers: HashMap<(FunctionId, Option<SiteId>), Rc<[Missing]>>,
+    calls: Calls,
 }
+
+/// The calls of each function that are made with its frame set up, or without.
+#[derive(Default)]
+struct Calls(HashMap<(FunctionId, bool), Rc<[SiteId]>>);
 
 impl Restorer {
     /// The user top frame and the index of its caller, if that was sought by frame pointer.
@@ -110,7 +117,7 @@ impl Restorer {
     /// What may fill the gap, likeliest first. The chances add up to at most 1.
     pub fn fill(&mut self, gap: Gap, program: &mut Program) -> Rc<[Missing]> {
         let search = || match gap.next {
-            Some(next) => find_between(gap.top, next, program).into(),
+            Some(next) => find_between(gap.top, next, &mut self.calls, program).into(),
             None => find_sole_caller(gap.top, program).into(),
         };
         Rc::clone(self.answers.entry((gap.top, gap.next)).or_insert_with(search))
@@ -168,21 +175,33 @@ fn find_sole_caller(top: FunctionId, program: &mut Program) -> Vec<Missing> {
     readings.iter().filter(is_sole).cloned().collect()
 }
 
-fn find_between(top: FunctionId, next: SiteId, program: &mut Program) -> Vec<Missing> {
+fn find_between(
+    top: FunctionId,
+    next: SiteId,
+    calls: &mut Calls,
+    program: &mut Program,
+) -> Vec<Missing> {
     // Whose frame `next` may have made, and the most calls that it is credited with in one run.
     let mut owners = IndexMap::<FunctionId, (f32, f32)>::default();
     let landings = program.landings(program.site(next).callee);
     owners.extend(landings.known.iter().map(|way| (way.function, (way.chance, f32::MAX))));
+    let known = owners.len();
     if landings.open > 0.0 {
         for site in program.calls_of(top) {
             let caller = program.site(site).place.function;
             owners.entry(caller).or_insert_with(|| (program.chance_unseen(next, caller), 1.0));
         }
     }
+    let mut guessed: Vec<_> = owners.drain(known..).collect();
+    guessed.sort_by(|(_, (one, _)), (_, (other, _))| other.total_cmp(one));
+    let unread = guessed.split_off(guessed.len().min(MAX_GUESSED_OWNERS));
+    let unread: f32 = unread.iter().map(|(_, (chance, _))| chance).sum();
+    owners.extend(guessed);
+
     let mut found = Vec::new();
     let mut paths = Vec::new();
     for (owner, (chance, most_runs)) in owners {
-        for site in calls_in(owner, true, program) {
+        for &site in calls.of(owner, true, program).iter() {
             let calls = vec![program.site(site).place];
             let path =
                 Missing { calls, chance: chance * program.runs_per_call(site).min(most_runs) };
@@ -201,28 +220,36 @@ fn find_between(top: FunctionId, next: SiteId, program: &mut Program) -> Vec<Mis
             }
         }
         if found.len() > guesses {
-            return shortlist(found, 0.0);
+            return shortlist(found, unread);
         }
         if missing < MAX_MISSING {
-            paths = extend_without_frames(&paths, program);
+            paths = extend_without_frames(&paths, missing + 1 == MAX_MISSING, top, calls, program);
         }
     }
-    shortlist(found, DOUBT)
+    shortlist(found, DOUBT + unread)
 }
 
-/// Goes one call deeper, through functions that leave the frame pointer alone.
+/// Goes one call deeper, through functions that leave the frame pointer alone. Of the last step,
+/// only the calls that lead to `top` are of use.
 fn extend_without_frames(
     paths: &[(SiteId, Missing)],
+    is_last: bool,
+    top: FunctionId,
+    calls: &mut Calls,
     program: &mut Program,
 ) -> Vec<(SiteId, Missing)> {
-    let mut longer = Vec::new();
+    let (mut longer, mut tried) = (Vec::new(), 0);
     for (site, path) in paths {
         let landings = program.landings(program.site(*site).callee);
         for landing in &landings.known {
-            if longer.len() >= MAX_SITES_TRIED {
+            if tried >= MAX_SITES_TRIED {
                 return longer;
             }
-            for site in calls_in(landing.function, false, program) {
+            for &site in calls.of(landing.function, false, program).iter() {
+                tried += 1;
+                if is_last && program.landing(site, top).is_none() {
+                    continue;
+                }
                 let calls = [&[program.site(site).place], &path.calls[..]].concat();
                 let chance = path.chance * landing.chance * program.runs_per_call(site);
                 longer.push((site, Missing { calls, chance }));
@@ -232,14 +259,18 @@ fn extend_without_frames(
     longer
 }
 
-/// The calls made with the frame set up, or those without.
-fn calls_in(function: FunctionId, in_frame: bool, program: &mut Program) -> Vec<SiteId> {
-    program.scan(function);
-    let mut calls = program.sites_in(function);
-    calls.truncate(MAX_SITES_TRIED);
-    calls.retain(|&id| {
-        let site = program.site(id);
-        !site.is_tail && program.is_linked(site.place) == Some(in_frame)
-    });
-    calls
+impl Calls {
+    fn of(&mut self, function: FunctionId, in_frame: bool, program: &mut Program) -> Rc<[SiteId]> {
+        let list = || {
+            program.scan(function);
+            let mut calls = program.sites_in(function);
+            calls.truncate(MAX_SITES_TRIED);
+            calls.retain(|&id| {
+                let site = program.site(id);
+                !site.is_tail && program.is_linked(site.place) == Some(in_frame)
+            });
+            calls.into()
+        };
+        Rc::clone(self.0.entry((function, in_frame)).or_insert_with(list))
+    }
 }
