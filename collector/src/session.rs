@@ -4,6 +4,8 @@ use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::process::Child;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -21,6 +23,7 @@ use crate::text::{counted, thousands};
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a command gets to end after a signal, before the next and stronger one.
 const GRACE: Duration = Duration::from_secs(2);
+const REPEAT_WINDOW: Duration = Duration::from_secs(1);
 
 /// The signals that end a recording. Made before the capture, so that an early one is not fatal.
 pub struct Signals(SignalDelivery<UnixStream, WithOrigin>);
@@ -53,6 +56,22 @@ impl Signals {
         let origin = self.0.pending().find(|origin| origin.signal != SIGCHLD)?;
         let from_terminal = origin.cause == Cause::Kernel;
         Some(Ending::Interrupted(Signal::from_named_raw(origin.signal).filter(|_| !from_terminal)))
+    }
+}
+
+impl Drop for Signals {
+    /// Lets another Ctrl-C cut a slow report short. Not at once: `timeout` and `sudo` may deliver
+    /// the one that ended the recording twice.
+    fn drop(&mut self) {
+        let armed = Arc::new(AtomicBool::new(false));
+        for signal in [SIGINT, SIGTERM] {
+            // If this fails the report just runs to its end.
+            let _ = signal_hook::flag::register_conditional_default(signal, Arc::clone(&armed));
+        }
+        let _ = std::thread::Builder::new().spawn(move || {
+            std::thread::sleep(REPEAT_WINDOW);
+            armed.store(true, Ordering::SeqCst);
+        });
     }
 }
 

@@ -40,11 +40,13 @@ pub fn rows_from_code(
         && let Some(instruction) = search.decode(address)
     {
         if instruction.next_ip() > wanted.start {
-            search.visited.clear();
-            rows.push(Row {
-                start: address.max(wanted.start),
-                rule: search.solve(address, 0).unwrap_or(default),
-            });
+            let solved_before = search.solved.len();
+            let rule = search.solve(address, 0);
+            // After a search that found nothing at all, what it visited is not worth another visit.
+            if search.solved.len() > solved_before {
+                search.visited.clear();
+            }
+            rows.push(Row { start: address.max(wanted.start), rule: rule.unwrap_or(default) });
         }
         address += instruction.len().max(1) as u64;
     }
