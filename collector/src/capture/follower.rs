@@ -176,7 +176,7 @@ impl Follower {
         let passed = frames.iter().map(|frame| frame.address.wrapping_sub(frame.is_return.into()));
         for address in passed.chain([request.wanted]) {
             if let Some(mapping) = space.find(address, time).filter(|mapping| mapping.executable) {
-                self.tables.load_rows(mapping, address);
+                self.tables.want_rows(mapping, address);
             }
         }
         let callers = frames.iter().skip(skip_leaf.into());

@@ -125,7 +125,10 @@ impl Capture {
             if time >= deadline {
                 return Ok(Pause::Deadline);
             }
-            if self.wait(deadline.min(self.next_drain).min(self.next_look), wake)? {
+            let is_busy = self.follower.tables.load_some_rows();
+            let until =
+                if is_busy { time } else { deadline.min(self.next_drain).min(self.next_look) };
+            if self.wait(until, wake)? {
                 return Ok(Pause::Woken);
             }
         }

@@ -3,6 +3,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use aya::Ebpf;
@@ -23,6 +24,8 @@ use crate::{HashMap, IndexMap};
 /// At 1 KiB each.
 pub const MAX_ROW_PARTS_LOADED: usize = 1 << 15;
 const REGION_BITS: u32 = 16;
+const MAX_WANTED: usize = 1024;
+const LOADING_SLICE: Duration = Duration::from_millis(1);
 /// The rows of a module that no sampled process maps are kept for this many drains, since the
 /// short processes of a build keep coming back to the same files.
 const IDLE_DRAINS: u32 = 30;
@@ -52,6 +55,7 @@ pub struct Tables {
     modules: HashMap<u64, Numbered>,
     /// The keys of each loaded region, by module number and region, oldest first.
     regions: IndexMap<(u32, u64), Vec<PartKey>>,
+    wanted: IndexMap<(u32, u64), Arc<Module>>,
     row_parts: usize,
     serial: u64,
     salt: RandomState,
@@ -68,6 +72,7 @@ impl Tables {
             published: HashMap::default(),
             modules: HashMap::default(),
             regions: IndexMap::default(),
+            wanted: IndexMap::default(),
             row_parts: 0,
             serial: 0,
             salt: RandomState::new(),
@@ -180,13 +185,29 @@ impl Tables {
         Some(numbered.number)
     }
 
-    pub fn load_rows(&mut self, mapping: &Mapping, address: u64) {
+    pub fn want_rows(&mut self, mapping: &Mapping, address: u64) {
         let Some(number) = self.number(&mapping.module) else { return };
-        let region = mapping.file_offset(address) >> REGION_BITS;
-        if self.regions.contains_key(&(number, region)) {
-            return;
+        let key = (number, mapping.file_offset(address) >> REGION_BITS);
+        if !self.regions.contains_key(&key) && self.wanted.len() < MAX_WANTED {
+            self.wanted.entry(key).or_insert_with(|| Arc::clone(&mapping.module));
         }
-        let Some(binary) = mapping.module.binary() else { return };
+    }
+
+    /// Loads for a moment only: a deep stack in a large program wants hundreds of regions, and
+    /// meanwhile the ring and the maps fill. Returns whether more is wanted.
+    pub fn load_some_rows(&mut self) -> bool {
+        let started = Instant::now();
+        while let Some(((number, region), module)) = self.wanted.shift_remove_index(0) {
+            self.load_rows(&module, number, region);
+            if started.elapsed() >= LOADING_SLICE {
+                break;
+            }
+        }
+        !self.wanted.is_empty()
+    }
+
+    fn load_rows(&mut self, module: &Module, number: u32, region: u64) {
+        let Some(binary) = module.binary() else { return };
         let start = region << REGION_BITS;
         let end = start.saturating_add(1 << REGION_BITS);
         let parts = row_parts(
