@@ -16,7 +16,33 @@ while time.process_time() < 10:
 ";
 const PERF_REPORT: &str = "perf report --stdio";
 
+/// samply asks for `perf_event_paranoid` to be at most 1, even as root. This puts it back.
+struct LoweredParanoia(String);
+
+impl LoweredParanoia {
+    const SETTING: &str = "/proc/sys/kernel/perf_event_paranoid";
+
+    fn if_needed() -> Result<Option<Self>> {
+        let level = fs::read_to_string(Self::SETTING)?.trim().to_owned();
+        if level.parse::<i32>()? <= 1 {
+            return Ok(None);
+        }
+        eprintln!("For samply, kernel.perf_event_paranoid is 1 in place of {level} during this benchmark");
+        fs::write(Self::SETTING, "1")?;
+        Ok(Some(Self(level)))
+    }
+}
+
+impl Drop for LoweredParanoia {
+    fn drop(&mut self) {
+        if let Err(error) = fs::write(Self::SETTING, &self.0) {
+            eprintln!("cannot set kernel.perf_event_paranoid back to {}: {error}", self.0);
+        }
+    }
+}
+
 pub fn job(bench: &mut Bench) -> Result<()> {
+    let _paranoia = LoweredParanoia::if_needed()?;
     bench.build("workloads/metered.c")?;
     fs::write(bench.file("job.py"), PYTHON_JOB)?;
     let work = "./metered used /usr/bin/python3 job.py";
