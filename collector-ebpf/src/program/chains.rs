@@ -4,7 +4,7 @@ use aya_ebpf::bindings::BPF_F_USER_STACK;
 use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::debug;
 use collector_common::config::event_flags::PRECISE;
-use collector_common::store::StackId;
+use collector_common::store::{STACK_MAP_DEPTH, StackId};
 
 use super::kernel;
 use super::maps::{STACKS_0, STACKS_1};
@@ -87,12 +87,16 @@ fn store_chain(sampler: &mut Sampler, half: u64) -> StackId {
 #[inline(never)]
 pub fn store_branches(sampler: &mut Sampler) {
     let words = &mut sampler.scratch.chain;
+    kernel::clear(words);
     let branches = (kernel::branch_records(sampler.context, words) / 24).min(MAX_BRANCHES as u64);
     for branch in 1..MAX_BRANCHES {
         for side in 0..2 {
             let address = kernel::load(&words[3 * branch + side]);
             kernel::save(&mut words[2 * branch + side], address);
         }
+    }
+    if let Some(rest) = words.last_chunk_mut::<{ STACK_MAP_DEPTH - 2 * MAX_BRANCHES }>() {
+        kernel::clear(rest);
     }
     sampler.scratch.key.branches = store::store_chain(sampler, 2 * branches);
 }

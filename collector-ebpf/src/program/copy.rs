@@ -43,7 +43,7 @@ pub fn send_stack(sampler: &mut Sampler) {
 #[inline(always)]
 fn copy_pages(scratch: &mut Scratch) {
     let start = scratch.copy.request.stack_start;
-    let arguments: u64 = read(scratch.mm, config!(offsets.mm_start_stack));
+    let arguments: u64 = read(task::memory(scratch), config!(offsets.mm_start_stack));
     let thread_storage: u64 = read(scratch.task, config!(offsets.task_fs_base));
     save(
         &mut scratch.stack_size,

@@ -12,7 +12,7 @@ use super::kernel;
 use super::maps::{ACCESSES_0, ACCESSES_1, COUNTS_0, COUNTS_1, config};
 use super::scratch::Sampler;
 
-#[inline(never)]
+#[inline(always)]
 pub fn count(sampler: &mut Sampler) {
     let counts = if sampler.half() == 0 { &COUNTS_0 } else { &COUNTS_1 };
     if sampler.scratch.store_full != 0 {

@@ -87,6 +87,12 @@ pub fn read_into<T>(value: &mut T, address: u64) {
     };
 }
 
+/// A read that fails leaves zeros, in one call where a loop would be verified byte by byte.
+#[inline(always)]
+pub fn clear<T>(value: &mut T) {
+    read_into(value, 0);
+}
+
 /// Fills the first `bytes` of `buffer`, with zeros if it fails.
 #[inline(always)]
 pub fn read_user<T>(buffer: &mut T, bytes: u64, address: u64) -> bool {

@@ -21,7 +21,9 @@ pub struct Scratch {
     pub count: Count,
     pub access: AccessKey,
     pub task: u64,
-    pub mm: u64,
+    pub ids: u64,
+    /// The epoch in which userspace was last seen to know this task's process.
+    pub introduced_in: u64,
     pub process: ProcessEntry,
     /// Nonzero when a stack of this sample found no room.
     pub store_full: u64,

@@ -5,7 +5,7 @@ use collector_common::store::{
 };
 use collector_common::unwind::UnwindEnd;
 
-use super::kernel::{self, load, opaque};
+use super::kernel::{self, opaque};
 use super::maps::{STORE, config};
 use super::scratch::{PendingStack, SEEN_STACKS, Sampler};
 
@@ -64,7 +64,8 @@ pub fn finish(sampler: &mut Sampler, block: &mut Block) -> StackId {
     id
 }
 
-/// Stores the first `frames` words of the scratch chain.
+/// Stores the first `frames` words of the scratch chain, whose other words are zero. It copies and
+/// hashes them all: a loop that could end anywhere would cost the verifier a path for each length.
 #[inline(never)]
 pub fn store_chain(sampler: &mut Sampler, frames: u64) -> StackId {
     if frames == 0 {
@@ -72,18 +73,15 @@ pub fn store_chain(sampler: &mut Sampler, frames: u64) -> StackId {
     }
     let Some(block) = begin(sampler, UnwindEnd::Unknown) else { return StackId::NONE };
     let scratch = &mut *sampler.scratch;
-    // Through memory, so that the verifier walks the loop once for all callers' lengths.
-    kernel::save(&mut scratch.pending.frames, frames);
-    let start = opaque(scratch.pending.start) as usize;
-    let Some(entry) = block.get_mut(start.min(LAST_ENTRY_START) + ENTRY_HEADER_WORDS..) else {
+    let start = (opaque(scratch.pending.start) as usize).min(LAST_ENTRY_START) + ENTRY_HEADER_WORDS;
+    let Some(entry) = block[start..].first_chunk_mut::<STACK_MAP_DEPTH>() else {
         return StackId::NONE;
     };
-    for (position, place) in entry.iter_mut().enumerate().take(STACK_MAP_DEPTH) {
-        if position as u64 >= load(&scratch.pending.frames) {
-            break;
-        }
-        *place = scratch.chain[position];
-        scratch.pending.hash = mix(scratch.pending.hash, *place);
-    }
+    kernel::read_into(entry, scratch.chain.as_ptr() as u64);
+    let (quartets, rest) = scratch.chain.as_chunks::<4>();
+    let hash =
+        quartets.iter().fold(1, |hash, [a, b, c, d]| mix(mix(mix(mix(hash, *a), *b), *c), *d));
+    scratch.pending.hash = rest.iter().copied().fold(hash, mix);
+    scratch.pending.frames = frames;
     finish(sampler, block)
 }

@@ -3,6 +3,7 @@
 use collector_common::config::{Config, TARGET_CHILDREN, TARGET_ITSELF};
 use collector_common::request::ProcessRequest;
 
+use super::chains::is_kernel;
 use super::kernel::{self, read};
 use super::maps::{PROCESSES, TARGETS, config};
 use super::scratch::Scratch;
@@ -14,27 +15,36 @@ const UPID_SIZE: u32 = 16;
 const UPID_NAMESPACE: u32 = 8;
 
 /// Fills in the key's process, name and cgroup. False if the task is not profiled.
-#[inline(never)]
+#[inline(always)]
 pub fn identify(scratch: &mut Scratch) -> bool {
-    let process = &mut scratch.key.process;
-    process.pid = (kernel::current_ids() >> 32) as u32;
-    if config!(has_offsets) != 0 {
+    let ids = kernel::current_ids();
+    if config!(has_offsets) == 0 {
+        scratch.key.process.pid = (ids >> 32) as u32;
+    } else {
         let task = kernel::current_task();
-        let leader: u64 = read(task, config!(offsets.task_leader));
-        if config!(pid_namespace) != 0 {
-            process.pid = visible_id(leader);
-            if process.pid == 0 {
-                return false;
-            }
+        let exec_count: u32 = read(task, config!(offsets.task_exec_id));
+        // Each read of the kernel's memory costs as much as a frame, and most samples follow one of
+        // the same thread.
+        if (task, ids, exec_count) != (scratch.task, scratch.ids, scratch.key.process.exec_count) {
+            (scratch.task, scratch.ids, scratch.key.process.exec_count) = (task, ids, exec_count);
+            read_identity(scratch);
         }
-        process.start_time = read(leader, config!(offsets.task_start_time));
-        process.exec_count = read(task, config!(offsets.task_exec_id));
-        scratch.task = task;
-        scratch.mm = read(task, config!(offsets.task_mm));
+        if config!(pid_namespace) != 0 && scratch.key.process.pid == 0 {
+            return false;
+        }
     }
     kernel::current_comm(&mut scratch.key.comm);
     scratch.key.cgroup = kernel::current_cgroup();
     is_target(scratch)
+}
+
+#[inline(never)]
+fn read_identity(scratch: &mut Scratch) {
+    let leader: u64 = read(scratch.task, config!(offsets.task_leader));
+    scratch.key.process.pid =
+        if config!(pid_namespace) == 0 { (scratch.ids >> 32) as u32 } else { visible_id(leader) };
+    scratch.key.process.start_time = read(leader, config!(offsets.task_start_time));
+    scratch.introduced_in = u64::MAX;
 }
 
 /// The task's ID in our PID namespace, or 0 if it is outside. The kernel's own helper for this
@@ -93,17 +103,30 @@ pub fn find_process(scratch: &mut Scratch) -> bool {
     true
 }
 
+/// The address of the task's `mm_struct`, or 0.
+#[inline(always)]
+pub fn memory(scratch: &Scratch) -> u64 {
+    read(scratch.task, config!(offsets.task_mm))
+}
+
 #[inline(always)]
 pub fn exec_pages(scratch: &Scratch) -> u64 {
-    if config!(has_offsets) == 0 { 0 } else { read(scratch.mm, config!(offsets.mm_exec_pages)) }
+    if config!(has_offsets) == 0 {
+        0
+    } else {
+        read(memory(scratch), config!(offsets.mm_exec_pages))
+    }
 }
 
 /// False for a kernel thread, for a process that is exiting, and in the middle of an exec, when
 /// the user registers are the old program's and the memory is the new one's.
 #[inline(always)]
 pub fn has_user_stack(scratch: &Scratch) -> bool {
-    config!(has_offsets) == 0
-        || scratch.mm != 0 && read::<u64>(scratch.mm, config!(offsets.mm_end_code)) != 0
+    if config!(has_offsets) == 0 || !is_kernel(scratch.key.top) {
+        return true;
+    }
+    let memory = memory(scratch);
+    memory != 0 && read::<u64>(memory, config!(offsets.mm_end_code)) != 0
 }
 
 #[inline(always)]
@@ -119,9 +142,15 @@ pub fn describe_process(scratch: &mut Scratch) {
 /// Asks userspace to read the process's mappings while it still lives.
 #[inline(always)]
 pub fn introduce_if_new(scratch: &mut Scratch) {
-    let known = find_process(scratch)
-        && (config!(watch_mappings) == 0 || scratch.process.exec_pages == exec_pages(scratch));
-    if !known {
+    if scratch.introduced_in == scratch.pending.epoch {
+        return;
+    }
+    let is_steady = config!(watch_mappings) == 0;
+    if find_process(scratch) && (is_steady || scratch.process.exec_pages == exec_pages(scratch)) {
+        if is_steady && config!(has_offsets) != 0 {
+            scratch.introduced_in = scratch.pending.epoch;
+        }
+    } else {
         describe_process(scratch);
         // If the ring is full, the next sample asks again.
         kernel::send(&mut scratch.copy.request.about, size_of::<ProcessRequest>() as u64);
