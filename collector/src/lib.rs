@@ -4,6 +4,7 @@
 //! binary, tests and fuzz targets; its modules are internal and hidden from the documentation.
 #![doc(hidden)]
 
+pub mod allocator;
 pub mod annotate;
 pub mod binary;
 pub mod capture;

@@ -139,7 +139,9 @@ impl Follower {
             self.tracker.learn(about.process, about.time, now());
             let (then, latest) =
                 (self.tracker.space(pid, about.time), self.tracker.space(pid, u64::MAX));
-            if then.map(std::ptr::from_ref) == latest.map(std::ptr::from_ref) {
+            if then.map(std::ptr::from_ref) == latest.map(std::ptr::from_ref)
+                && !self.tracker.is_gone(pid)
+            {
                 self.tables.publish(about.process, about.exec_pages, latest);
             }
         }
@@ -174,7 +176,9 @@ impl Follower {
         let mut memory = StackCopy { start: request.stack_start, bytes };
         let end = self.unwinder.unwind(registers, &mut memory, space, time, &mut frames);
         let passed = frames.iter().map(|frame| frame.address.wrapping_sub(frame.is_return.into()));
-        for address in passed.chain([request.wanted]) {
+        // Rows are of no use without the process's ranges, which one that has ended does not get.
+        let is_published = self.tables.knows(request.about.process.pid);
+        for address in passed.chain([request.wanted]).filter(|_| is_published) {
             if let Some(mapping) = space.find(address, time).filter(|mapping| mapping.executable) {
                 self.tables.want_rows(mapping, address);
             }

@@ -147,9 +147,11 @@ impl Capture {
             }
             Err(errno) => Err(errno).context("cannot wait for events"),
         };
-        // The kernel's events come in bursts, so they gather for a moment; requests do not wait.
+        // The kernel's events come in bursts, so they gather for a moment.
+        let requests_wait = self.sizes.is_leisurely() && self.follower.tracker.procfs.is_ours;
         let left = || until.saturating_duration_since(Instant::now());
-        let mut ready = wait_for(2, left().min(self.sizes.patience()))?;
+        let mut ready =
+            wait_for(if requests_wait { 1 } else { 2 }, left().min(self.sizes.patience()))?;
         if ready.is_none() && !self.follower.has_waiting_events() {
             ready = wait_for(3, left())?;
         }

@@ -40,6 +40,7 @@ pub struct CaptureArgs {
 impl Capture {
     /// With `has_command` and no other target, it profiles what this thread spawns next.
     pub fn start(args: &CaptureArgs, default_frequency: u64, has_command: bool) -> Result<Self> {
+        crate::allocator::keep_memory_returnable();
         let procfs = Procfs::open(args.target.proc_root.as_deref())?;
         let target = args.target.resolve(&procfs, has_command)?;
         let chosen_cpus = args.target.cpus.as_deref().map(perf::select_cpus).transpose()?;

@@ -64,6 +64,11 @@ impl Sizes {
     /// How long events may gather before we look: at a low rate, haste only costs wake-ups.
     pub fn patience(&self) -> Duration {
         Duration::from_micros(1_000_000 / self.rate)
-            .clamp(Duration::from_micros(500), Duration::from_millis(20))
+            .clamp(Duration::from_micros(500), Duration::from_millis(40))
+    }
+
+    /// At such a rate a request can wait as long: its process will hardly be sampled again by then.
+    pub fn is_leisurely(&self) -> bool {
+        self.patience() >= Duration::from_millis(10)
     }
 }

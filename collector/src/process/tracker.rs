@@ -94,6 +94,10 @@ impl Tracker {
         self.followed.contains_key(&pid)
     }
 
+    pub fn is_gone(&self, pid: u32) -> bool {
+        self.followed.get(&pid).is_some_and(|followed| followed.exited) && !self.procfs.exists(pid)
+    }
+
     /// Follows a process whose exec is among the events still to come.
     pub fn follow_new(&mut self, pid: u32) {
         self.followed.insert(pid, Followed::default());

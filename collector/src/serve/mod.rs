@@ -51,7 +51,6 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Serves until a signal comes or the target ends.
 pub fn run(args: &ServerArgs, capture: &CaptureArgs) -> Result<()> {
-    usage::keep_memory_returnable();
     logs::start(args.log_level)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .thread_name("collector")

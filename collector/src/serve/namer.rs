@@ -1,8 +1,8 @@
 //! The thread that judges and names slices, and adds them to the past.
 
+use super::Shared;
 use super::backlog::Content;
 use super::past::Slice;
-use super::{Shared, usage};
 use crate::module::Module;
 use crate::profile::Profile;
 use crate::sample::Recording;
@@ -41,7 +41,7 @@ pub fn run(shared: &Shared) -> anyhow::Result<()> {
             shared.metrics.note_profile(&profile);
             shared.past.add(Slice::pack(waiting.cut, &profile)?);
         }
-        usage::return_free_memory();
+        crate::allocator::return_free_memory();
     }
     Ok(())
 }

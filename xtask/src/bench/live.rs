@@ -27,7 +27,9 @@ impl LoweredParanoia {
         if level.parse::<i32>()? <= 1 {
             return Ok(None);
         }
-        eprintln!("For samply, kernel.perf_event_paranoid is 1 in place of {level} during this benchmark");
+        eprintln!(
+            "For samply, kernel.perf_event_paranoid is 1 in place of {level} during this benchmark"
+        );
         fs::write(Self::SETTING, "1")?;
         Ok(Some(Self(level)))
     }

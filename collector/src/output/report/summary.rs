@@ -74,7 +74,9 @@ fn losses(Section { event, totals, .. }: &Section, page: &mut Page) {
             format!("not running {}: other events had the counter", off(event.multiplexed_ns));
         page.fact("Multiplexed", &text, WARNING);
     }
-    let counters = by_size(event.counters.iter().map(|(name, count)| (&**name, *count)));
+    // The other counters describe our own workings, and stay in the files.
+    let dropped = event.counters.iter().filter(|(name, _)| name.ends_with("_dropped"));
+    let counters = by_size(dropped.map(|(name, count)| (&**name, *count)));
     if !counters.is_empty() {
         page.fact("Also counted", &counters, PLAIN);
     }
@@ -140,7 +142,11 @@ fn stacks(Section { totals, options, .. }: &Section, page: &mut Page) {
     let count = |end| totals.unwind.get(&end).copied().unwrap_or(0);
     let all = totals.unwind.values().fold(0, |sum: u64, count| sum.saturating_add(*count));
     if all > 0 && count(UnwindEnd::Unknown) == all {
-        page.fact("Stacks", "user stacks were walked by frame pointers, and may be short", PLAIN);
+        page.fact(
+            "Stacks",
+            "user stacks are as the kernel or the hardware gave them, and may be short",
+            PLAIN,
+        );
     } else if all > 0 {
         let whole = count(UnwindEnd::Whole);
         let mut ends: Vec<_> = totals.unwind.iter().collect();
@@ -171,7 +177,7 @@ fn ending(end: UnwindEnd) -> &'static str {
         UnwindEnd::Unreadable => "end where the stack could not be read",
         UnwindEnd::BadFrame => "end at a frame that makes no sense",
         UnwindEnd::NoTable => "end in a module whose unwind information was not at hand",
-        UnwindEnd::Unknown => "were walked by frame pointers, and may be short",
+        UnwindEnd::Unknown => "are as the kernel or the hardware gave them, and may be short",
     }
 }
 

@@ -66,7 +66,7 @@ pub fn example(suffix: &str) -> Profile {
         enabled_ns: 1000,
         multiplexed_ns: 250,
         throttled_ns: 100,
-        counters: [(named("stack_copies"), 3)].into(),
+        counters: [(named("stack_copies_dropped"), 3)].into(),
         ..Event::default()
     };
     let started = Some(UNIX_EPOCH + Duration::new(1_700_000_000, 123));

@@ -20,7 +20,7 @@ use super::refusal::Refusal;
 use crate::output::Format;
 use crate::serve::metrics::{READERS, REQUESTS};
 use crate::serve::past::Slice;
-use crate::serve::{ServerArgs, Shared, usage};
+use crate::serve::{ServerArgs, Shared};
 
 const DEFAULT_SECONDS: Duration = Duration::from_secs(30);
 /// How long a request waits for the latest samples to be named.
@@ -136,7 +136,7 @@ impl App {
         // The work goes on if the client leaves, so it holds the permits.
         let task = tokio::task::spawn_blocking(move || {
             let content = work();
-            usage::return_free_memory();
+            crate::allocator::return_free_memory();
             drop(turn);
             content.map(|content| Bytes::from_owner(Rendered { content, _place: place }))
         });
