@@ -57,7 +57,8 @@ pub struct KernelOffsets {
     pub namespace_inode: u32,
     pub sample_weight: u32,
     pub sample_data_source: u32,
-    pub reserved: u32,
+    /// `u32::MAX` before Linux 6.1, where every field of a sample is always set.
+    pub sample_flags: u32,
 }
 
 /// What an event's samples carry.

@@ -47,6 +47,7 @@ pub fn increment_with_barrier(place: &mut u64) {
 }
 
 /// An element of an array map. Each belongs to one CPU, where sampling programs never nest.
+#[expect(clippy::mut_from_ref, reason = "a map is only a handle to the kernel's memory")]
 #[inline(always)]
 pub fn own_element<T>(array: &'static Array<T>, index: u32) -> Option<&'static mut T> {
     // SAFETY: array elements live as long as the program, and this one is this CPU's alone.
@@ -54,6 +55,7 @@ pub fn own_element<T>(array: &'static Array<T>, index: u32) -> Option<&'static m
 }
 
 /// A value whose key holds this CPU's number.
+#[expect(clippy::mut_from_ref, reason = "a map is only a handle to the kernel's memory")]
 #[inline(always)]
 pub fn own_value<K, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'static mut V> {
     // SAFETY: no other CPU has this key, and userspace keeps off the half in use.

@@ -13,6 +13,10 @@ use super::{chains, count, task, walk};
 
 /// `PERF_EFLAGS_EXACT`.
 const EXACT_IP: u64 = 1 << 3;
+/// `PERF_SAMPLE_` bits.
+const SAMPLE_ADDRESS: u64 = 1 << 3;
+const SAMPLE_WEIGHTS: u64 = 1 << 14 | 1 << 24;
+const SAMPLE_DATA_SOURCE: u64 = 1 << 15;
 
 #[inline(never)]
 pub fn take<const UNWIND: bool>(context: Context, event: usize, flags: u32) {
@@ -69,13 +73,27 @@ fn begin(sampler: &mut Sampler, ip: u64, period: u64) {
     count.latency = 0;
     count.first_time = kernel::now();
     count.last_time = count.first_time;
-    count.address = if has_address { kernel::data_address(context) } else { 0 };
-    if has_source && config!(has_offsets) != 0 {
-        let data = kernel::sample_data_address(context);
+    count.address = 0;
+    if !has_address && !has_source {
+        return;
+    }
+    let data = kernel::sample_data_address(context);
+    let has_offsets = config!(has_offsets) != 0;
+    // On 6.1 we run before the kernel clears the fields that the PMU has left unset.
+    let valid = match config!(offsets.sample_flags) {
+        offset if has_offsets && offset != u32::MAX => kernel::read(data, offset),
+        _ => u64::MAX,
+    };
+    if has_address && valid & SAMPLE_ADDRESS != 0 {
+        count.address = kernel::data_address(context);
+    }
+    if has_source && has_offsets && valid & SAMPLE_WEIGHTS != 0 {
         // The low half of the weight is the load's latency in both of the kernel's layouts.
         let latency: u32 = kernel::read(data, config!(offsets.sample_weight));
         count.latency = latency.into();
         key.latency_bucket = bit_length(latency);
+    }
+    if has_source && has_offsets && valid & SAMPLE_DATA_SOURCE != 0 {
         key.data_source = kernel::read(data, config!(offsets.sample_data_source));
     }
 }

@@ -152,7 +152,7 @@ impl Window {
     /// Stays within one page, since the next may not be there.
     #[inline(never)]
     fn move_to(&mut self, address: u64) -> bool {
-        let in_page = address % PAGE as u64 & !7;
+        let in_page = (address % PAGE as u64) & !7;
         let start = (address & !7) - in_page.min(WINDOW_MARGIN);
         let bytes = (PAGE as u64 - start % PAGE as u64).min(size_of_val(&self.words) as u64);
         kernel::save(&mut self.start, start);

@@ -45,7 +45,7 @@ pub fn kernel_offsets() -> Option<KernelOffsets> {
         namespace_inode: offset(namespace, "ns")? + offset(common, "inum")?,
         sample_weight: offset(sample, "weight")?,
         sample_data_source: offset(sample, "data_src")?,
-        reserved: 0,
+        sample_flags: offset(sample, "sample_flags").unwrap_or(u32::MAX),
     })
 }
 

@@ -146,11 +146,16 @@ impl Counters {
         Ok(())
     }
 
-    pub fn start(&mut self, program: &Program, procfs: &Procfs) -> Result<()> {
+    /// False if the target's threads came and went too fast to be sure of having them all.
+    pub fn start(&mut self, program: &Program, procfs: &Procfs) -> Result<bool> {
         if !self.follows_tasks() {
             let cpus: Vec<u32> = self.rings.keys().copied().collect();
-            return cpus.into_iter().try_for_each(|cpu| self.open(program, None, cpu));
+            return cpus
+                .into_iter()
+                .try_for_each(|cpu| self.open(program, None, cpu))
+                .map(|()| true);
         }
+        let mut is_complete = false;
         // A thread that starts while we open may or may not have inherited the events, so that
         // opening them for it could count it twice. Start over until the list holds still.
         for _ in 0..LISTING_ATTEMPTS {
@@ -160,7 +165,8 @@ impl Counters {
                 // A task's event also works on a CPU that comes online later.
                 (0..self.cpu_limit).try_for_each(|cpu| self.open(program, Some(tid), cpu))?;
             }
-            if self.threads(procfs).iter().all(|tid| threads.contains(tid)) {
+            is_complete = self.threads(procfs).iter().all(|tid| threads.contains(tid));
+            if is_complete {
                 break;
             }
         }
@@ -169,7 +175,7 @@ impl Counters {
                 "the target ended before it could be profiled: start it with `collector run -- COMMAND`"
             );
         }
-        Ok(())
+        Ok(is_complete)
     }
 
     fn threads(&self, procfs: &Procfs) -> Vec<u32> {

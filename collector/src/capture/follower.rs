@@ -108,6 +108,10 @@ impl Follower {
                 }
                 None
             }
+            Change::Stranger(pid) => {
+                self.targets.iter().for_each(|targets| targets.remove(&pid));
+                None
+            }
             Change::Extended(pid) => Some(pid),
             Change::Replaced(pid) => {
                 // Samples of the old code and the new must not meet under one key.

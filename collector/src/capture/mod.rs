@@ -73,7 +73,6 @@ pub struct Capture {
     halves: Halves,
     follower: Follower,
     sizes: Sizes,
-    max_chain: usize,
     recording: Recording,
     /// As of the last [`Capture::take`].
     ledgers: Vec<Ledger>,
@@ -189,7 +188,6 @@ impl Capture {
             &mut self.follower.containers,
             &self.counters.plans,
             all_stacks,
-            self.max_chain,
         );
         let half = self.halves.resting();
         self.last_keys = 0;
@@ -302,7 +300,7 @@ impl Capture {
         });
         note(&mut self.follower.tracker.unreadable, |count| {
             format!(
-                "Reading a process's mappings was refused {}: run as root, or add CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH.",
+                "Reading a process's mappings was refused {}: that needs CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH, and a security module may still forbid it.",
                 counted(count, "time")
             )
         });

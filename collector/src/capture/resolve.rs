@@ -7,6 +7,7 @@ use collector_common::store::{INTERRUPTED, StackId};
 use collector_common::unwind::UnwindEnd;
 
 use super::halves::Stacks;
+use super::setup::MAX_CHAIN;
 use crate::HashMap;
 use crate::container::Containers;
 use crate::perf::{BranchKind, EventPlan};
@@ -30,8 +31,6 @@ pub struct Resolver<'a> {
     plans: &'a [EventPlan],
     /// The half's own stacks, then those that were unwound from copies.
     stacks: [&'a Stacks; 3],
-    /// The kernel cuts a chain at this many frames.
-    max_chain: usize,
     kernel: MappingId,
     last_mapping: Option<(&'a Mapping, MappingId)>,
     chains: HashMap<ChainKey, (ChainId, Option<UnwindEnd>)>,
@@ -56,7 +55,6 @@ impl<'a> Resolver<'a> {
         containers: &'a mut Containers,
         plans: &'a [EventPlan],
         stacks: [&'a Stacks; 3],
-        max_chain: usize,
     ) -> Self {
         let module = tracker.modules.kernel();
         let kernel = Mapping {
@@ -73,7 +71,6 @@ impl<'a> Resolver<'a> {
             containers,
             plans,
             stacks,
-            max_chain,
             last_mapping: None,
             chains: HashMap::default(),
             tasks: HashMap::default(),
@@ -224,7 +221,7 @@ impl<'a> Resolver<'a> {
             chain.push(address);
             is_return = true;
         }
-        if walked >= self.max_chain { UnwindEnd::TooDeep } else { UnwindEnd::Unknown }
+        if walked >= MAX_CHAIN { UnwindEnd::TooDeep } else { UnwindEnd::Unknown }
     }
 
     fn evidence(

@@ -21,7 +21,7 @@ use crate::process::{Procfs, Tracker};
 use crate::sample::Recording;
 
 /// Leaves room for the two context markers.
-const MAX_CHAIN: usize = STACK_MAP_DEPTH - 2;
+pub(super) const MAX_CHAIN: usize = STACK_MAP_DEPTH - 2;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct CaptureArgs {
@@ -51,6 +51,12 @@ impl Capture {
             max_stack: MAX_CHAIN as u16,
         };
         let perf::Plan { events: plans, mut notices } = perf::plan(&args.events, &needs)?;
+        let max_stack = Machine::this().max_stack();
+        ensure!(
+            max_stack as usize >= STACK_MAP_DEPTH,
+            "kernel.perf_event_max_stack is {max_stack}, too low for the stack maps: \
+            run `sudo sysctl kernel.perf_event_max_stack={STACK_MAP_DEPTH}`"
+        );
         let online = perf::online_cpus()?;
         let selection =
             Selection::choose(&target, &plans, &procfs, chosen_cpus.as_ref().unwrap_or(&online));
@@ -106,7 +112,10 @@ impl Capture {
         let mut counters = Counters::new(plans, target, selection, chosen_cpus, &sizes)?;
         counters.open_rings()?;
         meet_targets(&counters.target, &mut follower)?;
-        counters.start(&program, &follower.tracker.procfs)?;
+        if !counters.start(&program, &follower.tracker.procfs)? {
+            notices.push("The target kept starting threads while we attached, so a few of those may be missing: \
+                 use --cgroup or -a to be sure of all.".into());
+        }
         let started = Instant::now();
         Ok(Self {
             notices,
@@ -117,7 +126,7 @@ impl Capture {
             halves,
             follower,
             sizes,
-            max_chain: MAX_CHAIN.min(Machine::this().max_stack() as usize),
+
             recording,
             ledgers,
             began: (started, SystemTime::now()),

@@ -24,6 +24,7 @@ use crate::{HashMap, IndexMap};
 /// At 1 KiB each.
 pub const MAX_ROW_PARTS_LOADED: usize = 1 << 15;
 const REGION_BITS: u32 = 16;
+const MANY_RANGES: usize = 256;
 const MAX_WANTED: usize = 1024;
 const LOADING_SLICE: Duration = Duration::from_millis(1);
 /// The rows of a module that no sampled process maps are kept for this many drains, since the
@@ -161,9 +162,11 @@ impl Tables {
                 (mapping.start, range)
             })
             .collect();
+        // A JIT that scatters its code must not crowd out the libraries.
+        let bridge_gaps = ranges.len() > MANY_RANGES;
         ranges.dedup_by(|(start, range), (_, before)| {
-            let continues =
-                before.end == *start && CodeRange { end: range.end, ..*before } == *range;
+            let touches = before.end == *start || bridge_gaps && range.module == 0;
+            let continues = touches && CodeRange { end: range.end, ..*before } == *range;
             if continues {
                 before.end = range.end;
             }

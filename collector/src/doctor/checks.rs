@@ -217,7 +217,7 @@ fn stack_depth(facts: &Facts) -> Finding {
     if facts.limits.max_stack >= KERNEL_DEFAULT {
         return ok(summary);
     }
-    limited(summary, format!("run `sudo sysctl kernel.perf_event_max_stack={KERNEL_DEFAULT}`"))
+    problem(summary, format!("run `sudo sysctl kernel.perf_event_max_stack={KERNEL_DEFAULT}`"))
 }
 
 fn descriptors(facts: &Facts) -> Finding {

@@ -57,6 +57,10 @@ impl AddressSpace {
         (last.mapping.end > start).then(|| self.current.remove(&key))?
     }
 
+    pub(super) fn size(&self) -> usize {
+        self.current.len()
+    }
+
     pub fn overlaps(&self, start: u64, end: u64) -> bool {
         self.current.range(..end).next_back().is_some_and(|(_, last)| last.mapping.end > start)
     }

@@ -13,6 +13,8 @@ use crate::module::{LiveModules, Module, ModuleKind};
 
 /// Every so many drains all processes are checked, in case the event of an exit was missed.
 const FULL_SWEEP_EVERY: u64 = 32;
+/// Twice what the kernel usually allows a process.
+const MAX_MAPPINGS: usize = 1 << 17;
 
 pub enum TaskEvent {
     Map(MapsLine),
@@ -38,6 +40,8 @@ pub enum TaskEvent {
 pub enum Change {
     /// The PID now names another program image.
     NewImage(u32),
+    /// The PID has gone to a process that is not followed.
+    Stranger(u32),
     /// The process has more code.
     Extended(u32),
     /// Some of its addresses now mean other code.
@@ -141,7 +145,13 @@ impl Tracker {
         if self.follow_all && !self.follows(parent) {
             self.scan(parent, now);
         }
-        let stale = self.followed.get(&parent)?.stale;
+        let Some(known) = self.followed.get(&parent) else {
+            let earlier = self.followed.get_mut(&child).filter(|earlier| earlier.exited)?;
+            earlier.gone = true;
+            return Some(Change::Stranger(child));
+        };
+        // A parent that was read after the fork may have exited, or be another program, by then.
+        let stale = known.stale || known.scanned_at > time;
         self.begin_image(child);
         self.followed.get_mut(&child)?.stale = stale;
         self.processes.fork(parent, child, time);
@@ -232,7 +242,19 @@ impl Tracker {
             true
         });
         self.kernel_programs.forget_before(drained_until);
+        self.reread_swollen(drained_until);
         self.modules.trim();
         removed
+    }
+
+    /// The kernel reports no unmapping, so a process that keeps mapping at fresh addresses piles
+    /// up mappings that are long gone.
+    fn reread_swollen(&mut self, time: u64) {
+        let is_swollen =
+            |pid: &u32| self.space(*pid, u64::MAX).is_some_and(|space| space.size() > MAX_MAPPINGS);
+        for pid in self.followed.keys().copied().filter(is_swollen).collect::<Vec<u32>>() {
+            self.processes.exec(pid, time);
+            self.scan(pid, time);
+        }
     }
 }
