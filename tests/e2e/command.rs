@@ -45,6 +45,28 @@ fn it_keeps_its_streams_and_gives_us_its_exit_status() {
 }
 
 #[test]
+fn its_failure_is_not_hidden_by_one_of_ours() {
+    require!(root);
+    let folder = tempdir().unwrap();
+    for (script, status) in [("exit 7", 7), ("exit 0", 1)] {
+        let output = run_in(&folder)
+            .args(["--annotate", "nothing", "--", "sh", "-c", script])
+            .output()
+            .unwrap();
+        assert_eq!(output.status.code(), Some(status));
+    }
+}
+
+#[test]
+fn the_habits_of_perf_users_work() {
+    require!(root);
+    let folder = tempdir().unwrap();
+    let run = |line: &str| succeed(collector().args(line.split(' ')).current_dir(folder.path())).0;
+    run("record -F 2k --call-graph dwarf -o saved.pb.gz sleep 0.01");
+    assert!(run("report --stdio -i saved.pb.gz").contains("2,000 Hz"));
+}
+
+#[test]
 fn it_is_profiled_from_its_first_instruction() {
     require!(root);
     let profile = record(["-e", "page-faults", "-c", "1", "--", "true"]).profile;

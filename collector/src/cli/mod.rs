@@ -27,6 +27,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Profile a command, processes, a cgroup or the whole machine
+    ///
+    /// It samples at 999 Hz by default and prints a report. With no -o it saves collector.pb.gz.
+    #[command(alias = "record")]
     Run(run::Args),
     /// Report on a saved profile, a perf.data, or another tool's pprof or folded file
     Report(report::Args),

@@ -16,6 +16,12 @@ pub struct Args {
     /// A saved profile, perf.data, pprof or folded file, or - for standard input [default:
     /// collector.pb.gz, or else perf.data]
     file: Option<PathBuf>,
+    /// The file, as perf takes it
+    #[arg(short = 'i', hide = true, conflicts_with = "file")]
+    perf_file: Option<PathBuf>,
+    /// Accepted out of habit
+    #[arg(long, hide = true)]
+    stdio: bool,
     #[command(flatten)]
     presentation: presentation::Args,
     #[command(flatten)]
@@ -24,7 +30,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let present = [DEFAULT_PROFILE, PERF_DEFAULT].into_iter().find(|name| Path::new(name).exists());
-    let path = args.file.unwrap_or_else(|| present.unwrap_or(DEFAULT_PROFILE).into());
+    let path =
+        args.file.or(args.perf_file).unwrap_or_else(|| present.unwrap_or(DEFAULT_PROFILE).into());
     let mut presenter = args.presentation.prepare(None)?;
     presenter.binaries = Binaries::under(&args.input.search);
     presenter.present(&args.input.open(&path, args.presentation.options.view)?)?;

@@ -25,7 +25,10 @@ pub struct Args {
     as_root: bool,
     /// Accepted out of habit: call stacks are always recorded
     #[arg(short = 'g', hide = true)]
-    call_graph: bool,
+    with_stacks: bool,
+    /// Accepted out of habit too: see --unwind
+    #[arg(long, hide = true, value_name = "MODE")]
+    call_graph: Option<String>,
     /// A command to start, and to profile from its first instruction
     #[arg(value_name = "COMMAND", trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -61,6 +64,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let profile = Profile::build(&outcome.recording, &mut Symbolizer::default());
     presenter.keep_code_of(&outcome.recording);
     drop(outcome.recording);
-    presenter.present(&profile)?;
+    match presenter.present(&profile) {
+        Err(error) if outcome.exit_code == 0 => return Err(error),
+        Err(error) => eprintln!("collector: {error:#}"),
+        Ok(()) => {}
+    }
     Ok(outcome.exit_code.into())
 }

@@ -19,6 +19,9 @@ pub struct Args {
     /// A perf.data, or - for standard input
     #[arg(default_value = "perf.data")]
     file: PathBuf,
+    /// The file, as perf takes it
+    #[arg(short = 'i', hide = true, conflicts_with = "file")]
+    perf_file: Option<PathBuf>,
     /// Print one JSON object a sample
     #[arg(long)]
     json: bool,
@@ -35,7 +38,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut import = Import::open(&args.file, &args.import, &args.search)?;
+    let mut import =
+        Import::open(args.perf_file.as_ref().unwrap_or(&args.file), &args.import, &args.search)?;
     let (profile, entries) = Profile::build_indexed(&import.recording, &mut Symbolizer::default());
     let printer = script::Printer { profile: &profile, view: args.view, explain: args.explain };
     let print = if args.json { script::Printer::json } else { script::Printer::text };

@@ -56,8 +56,14 @@ pub fn select(metadata: &Metadata, wanted: &[String]) -> Result<(Vec<Event>, Vec
         };
         ensure!(
             all.iter().any(matches),
-            "it has no event {wanted:?}; choose from {:?}",
-            all.iter().map(|event| &event.name).collect::<Vec<_>>()
+            "it has no event {wanted:?}; choose from {}",
+            Vec::from_iter(
+                all.iter()
+                    .zip(attrs)
+                    .filter(|(_, attr)| !is_dummy(attr))
+                    .map(|(event, _)| crate::text::printable(&event.name))
+            )
+            .join(", ")
         );
         chosen.iter_mut().zip(&all).for_each(|(chosen, event)| *chosen |= matches(event));
     }

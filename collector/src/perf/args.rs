@@ -40,7 +40,8 @@ pub enum BranchKind {
 }
 
 fn parse_frequency(text: &str) -> Result<u64, &'static str> {
-    match text.parse() {
+    let (digits, scale) = text.strip_suffix(['k', 'K']).map_or((text, 1), |digits| (digits, 1000));
+    match digits.parse().map(|number: u64| number.saturating_mul(scale)) {
         _ if text.eq_ignore_ascii_case("max") => Ok(HIGHEST_FREQUENCY),
         Ok(hertz @ 1..) => Ok(hertz),
         _ => Err("give a whole number of samples a second, 1 or more, or `max`"),

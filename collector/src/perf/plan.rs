@@ -294,7 +294,8 @@ impl Planner<'_> {
                 name,
                 precise_level,
                 is_clock,
-                measures_time: encoding.measures_time() && !wish.memory,
+                // IBS counts cycles, but with `--mem` it is the loads among them that matter.
+                measures_time: encoding.measures_time() && !(wish.memory && encoding.is_ibs()),
                 sampling: Some(wish.sampling),
                 ..Event::default()
             },

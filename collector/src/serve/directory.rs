@@ -24,8 +24,13 @@ pub struct Directory {
 impl Directory {
     /// Creates it if need be, and proves that it can be written.
     pub fn open(path: &Path, limit: u64) -> Result<Self> {
+        let is_new = !path.exists();
         fs::create_dir_all(path)
             .with_context(|| format!("cannot create --output-dir {}", path.display()))?;
+        if let Some(user) = crate::user::InvokingUser::from_sudo().filter(|_| is_new) {
+            // If it stays root's, the files in it are still the user's to read.
+            let _ = std::os::unix::fs::lchown(path, Some(user.uid), Some(user.gid));
+        }
         let directory = Self { path: path.into(), limit };
         OutputFile::prepare(&path.join(name(SystemTime::now()))).map_err(with_our_flag)?;
         Ok(directory)

@@ -31,7 +31,12 @@ impl Query {
         }
         let mut query = Self::default();
         for (name, value) in pairs.into_iter().rev().filter(|(_, value)| !value.is_empty()) {
-            query.set(&name, value).map_err(|it| Refusal::bad_request(format!("{name}: {it}")))?;
+            let is_list = ["group_by", "pid", "verdict"].contains(&&*name);
+            for value in value.rsplitn(if is_list { MAX_PARAMETERS } else { 1 }, ',') {
+                query
+                    .set(&name, value.into())
+                    .map_err(|it| Refusal::bad_request(format!("{name}: {it}")))?;
+            }
         }
         query.filter.view = query.options.view;
         Ok(query)
@@ -107,6 +112,7 @@ mod tests {
         let query = parse("seconds=14&seconds=9&debug=1&pid=&comm=a&comm=b").unwrap();
         assert_eq!(query.seconds, Some(Duration::from_secs(14)));
         assert_eq!((query.filter.pids.len(), query.filter.comms.len()), (0, 2));
+        assert_eq!(parse("pid=1,2&pid=3").unwrap().filter.pids.len(), 3);
         assert_eq!(parse("seconds=0").unwrap().seconds, None);
     }
 
