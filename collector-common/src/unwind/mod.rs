@@ -4,6 +4,8 @@ mod end;
 mod registers;
 mod rule;
 mod step;
+#[cfg(test)]
+mod tests;
 
 pub use end::UnwindEnd;
 pub use registers::Registers;

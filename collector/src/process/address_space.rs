@@ -97,3 +97,33 @@ impl AddressSpace {
         self.replaced.retain(|(_, until)| *until >= time);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::module::{Module, ModuleKind};
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn an_address_means_what_was_last_mapped_there(changes in vec((0..24_u64, 1..8_u64, 0..3_u64), 1..12)) {
+            let mut space = AddressSpace::default();
+            let mut history = Vec::new();
+            for (time, (start, length, offset)) in (1..).zip(changes) {
+                let module = Module::new(format!("{time}"), ModuleKind::File, None, None);
+                history.push(Mapping { start, end: start + length, offset, executable: true, module });
+                space.map(history[history.len() - 1].clone(), time);
+            }
+            for (time, address) in (0..=history.len()).flat_map(|time| (0..32).map(move |address| (time, address))) {
+                let meaning = |mapping: &Mapping| (mapping.module.id(), mapping.file_offset(address));
+                let expected = history[..time].iter().rfind(|mapping| mapping.contains(address));
+                prop_assert_eq!(space.find(address, time as u64).map(meaning), expected.map(meaning));
+            }
+        }
+    }
+}
