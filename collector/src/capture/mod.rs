@@ -115,8 +115,10 @@ impl Capture {
                 self.drain()?;
             }
             if time >= self.next_look {
-                self.next_look = time + LOOK_INTERVAL;
+                self.next_look =
+                    time + if self.sizes.is_leisurely() { DRAIN_INTERVAL } else { LOOK_INTERVAL };
                 self.follow_new_cpus();
+                self.follower.tracker.modules.hold_perf_maps();
                 if self.counters.target.has_ended(&self.follower.tracker.procfs) {
                     return Ok(Pause::TargetEnded);
                 }

@@ -101,9 +101,13 @@ impl LiveModules {
         let key = (mapped.device, mapped.inode, path.to_vec());
         let mut failed_before = None;
         if let Some(held) = self.files.get_mut(&key) {
-            held.used = Instant::now();
+            // A look at the file that came after this mapping holds for it too.
+            let was_checked = mapped.age.is_some_and(|age| held.used.elapsed() < age);
+            if !was_checked {
+                held.used = Instant::now();
+            }
             match held.module.source() {
-                Source::Elf(file) if !file.contents.is_on_disk() => {}
+                Source::Elf(file) if !was_checked && !file.contents.is_on_disk() => {}
                 // This process may be easier to reach, or the inode may be another file's by now.
                 Source::Absent(missing) if mapped.executable || *missing != Missing::NotElf => {
                     failed_before = Some((missing.clone(), Arc::clone(&held.module)));
@@ -188,11 +192,16 @@ impl LiveModules {
             !is_idle(held) || Some(held.used) > newest_dropped && held.used.elapsed() < KEEP_IDLE
         });
         self.compiled.retain(|_, module| Arc::strong_count(module) > 1);
+        self.reach.trim();
+    }
+
+    /// Called often: a runtime writes its perf map some time after it maps code, and whoever
+    /// started it may delete the map the moment it exits.
+    pub fn hold_perf_maps(&self) {
         for module in self.compiled.values() {
             if let Source::Compiled(map) = module.source() {
                 map.hold();
             }
         }
-        self.reach.trim();
     }
 }

@@ -74,9 +74,10 @@ fn losses(Section { event, totals, .. }: &Section, page: &mut Page) {
             format!("not running {}: other events had the counter", off(event.multiplexed_ns));
         page.fact("Multiplexed", &text, WARNING);
     }
-    // The other counters describe our own workings, and stay in the files.
-    let dropped = event.counters.iter().filter(|(name, _)| name.ends_with("_dropped"));
-    let counters = by_size(dropped.map(|(name, count)| (&**name, *count)));
+    // These describe our own workings, and stay in the files.
+    const ROUTINE: [&str; 3] = ["keys_drained", "stack_collisions", "stack_copies"];
+    let notable = event.counters.iter().filter(|(name, _)| !ROUTINE.contains(&name.as_str()));
+    let counters = by_size(notable.map(|(name, count)| (&**name, *count)));
     if !counters.is_empty() {
         page.fact("Also counted", &counters, PLAIN);
     }
