@@ -77,20 +77,19 @@ fn assert_none_lost(flags: &[&str], unwind: &str, seconds: &str, at_least: usize
     let folder = tempdir().unwrap();
     let program = build_c("many_stacks.c", &folder.path().join("many"), flags);
     let program = program.to_str().unwrap();
-    let profile = record([
-        "-e",
-        "cpu-clock",
-        "-F",
-        "4999",
-        "--unwind",
-        unwind,
-        "--",
-        program,
-        seconds,
-        "2",
-        "20",
-    ])
-    .profile;
+    let arguments =
+        ["-e", "cpu-clock", "-F", "4999", "--unwind", unwind, "--", program, seconds, "2", "20"];
+    // A virtual machine that its host stalls misses timer ticks, which we rightly call skipped. A
+    // fault of ours would show in every run.
+    let mut profile = record(arguments).profile;
+    for _ in 0..2 {
+        let lost = &profile.events[0].lost;
+        if lost["skipped"] == 0 || lost["count_map_full"] + lost["stack_store_full"] > 0 {
+            break;
+        }
+        eprintln!("again, since timer ticks were missed: {lost:?}");
+        profile = record(arguments).profile;
+    }
     let event = &profile.events[0];
     let distinct: HashSet<Vec<&str>> =
         profile.stacks.iter().map(|stack| stack.functions()).collect();

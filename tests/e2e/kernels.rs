@@ -15,7 +15,7 @@ const SCRIPT: &str = r#"
     online=/sys/devices/system/cpu/cpu1/online
     cp split before; cp split after
     collector run -a -F 99 -o hotplug.json -- sh -ec "
-        taskset -c 1 ./before 0.5; echo 0 >$online; sleep 1; echo 1 >$online; sleep 1.5; taskset -c 1 ./after 1" >hotplug.txt
+        taskset -c 1 ./before 0.5; echo 0 >$online; sleep 1; echo 1 >$online; sleep 1.5; taskset -c 1 ./after 1" >/dev/null
 
     echo 250 >/proc/sys/kernel/perf_event_max_sample_rate
     collector run -e cpu-clock -c 500000 -o throttled.json -- ./split 2 >throttled.txt
@@ -50,7 +50,7 @@ fn stacks_hold_and_mishaps_are_shown_on_other_kernels() {
                 "{kernel}: {comm}"
             );
         }
-        assert!(guest.read("hotplug.txt").contains("came online"));
+        assert!(hotplug.other["notices"].to_string().contains("came online"));
 
         let throttled = &guest.profile("throttled.json").events[0];
         assert!(throttled.lost["throttled"] > throttled.samples / 2, "{kernel}: {throttled:?}");

@@ -54,7 +54,7 @@ static void calls(long ms) {
     struct timespec now;
     REPEAT_FOR(ms) for (int i = 0; i < 1000; i++) {
         clock_gettime(CLOCK_MONOTONIC, &now);
-        for (int j = 0; j < 20; j++) sink += (unsigned long)library_call();
+        for (int j = 0; j < 100; j++) sink += (unsigned long)library_call();
     }
 }
 

@@ -20,7 +20,7 @@ fn names_and_stubs_are_right_with_every_linker() {
         bench.build(file, &format!("{file}_work"), flags);
     }
     let spinning = bench.record("for p in pie fixed ibt lld mold; do ./$p spin 60; done").profile;
-    let calling = bench.record("for p in pie fixed ibt lld mold; do ./$p calls 200; done").profile;
+    let calling = bench.record("for p in pie fixed ibt lld mold; do ./$p calls 800; done").profile;
     for (file, _) in builds {
         assert_spins_in(&spinning, file, &format!("{file}_work"));
         let in_stub =
