@@ -57,13 +57,12 @@ pub fn memory_now(pid: u32) -> f64 {
     (field(&status, "VmRSS:").unwrap_or(0.0) * 1024.0 + maps) / MEGABYTE
 }
 
-/// The CPU seconds of the threads that it has now.
+/// The CPU seconds of all its threads, and of the children that it has waited for.
 pub fn cpu_now(pid: u32) -> f64 {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    threads
-        .filter_map(|thread| field(&fs::read_to_string(thread.path().join("schedstat")).ok()?, ""))
-        .sum::<f64>()
-        / 1e9
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let times = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(4);
+    times.filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>()
+        / rustix::param::clock_ticks_per_second() as f64
 }
 
 pub fn measure(command: &mut Command) -> Result<Cost> {

@@ -53,15 +53,25 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let pid = server.0.id();
     thread::sleep(Duration::from_secs(1));
     get(&address, "/readyz")?;
+    // The first minute also reads the kernel's symbols, and debug files.
+    for minute in ["first", "second"] {
+        let (share, memory) = watch(bench, &address, pid)?;
+        bench.target(&format!("serve, {minute} minute: percent of the machine's CPU"), share, 0.5);
+        bench.target(&format!("serve, {minute} minute: memory, MB"), memory, 100.0);
+    }
+    Ok(())
+}
 
+/// Returns the server's share of the machine's CPU, and its peak memory.
+fn watch(bench: &Bench, address: &str, pid: u32) -> Result<(f64, f64)> {
     let cpus = thread::available_parallelism()?.get();
     let (started, cpu_before, mut memory) = (Instant::now(), meter::cpu_now(pid), 0.0_f64);
     let is_running = || started.elapsed() < WATCHED;
     thread::scope(|scope| -> Result<()> {
         let scraper = scope.spawn(|| -> Result<()> {
             while is_running() {
-                get(&address, "/debug/pprof/profile?seconds=10")?;
-                get(&address, "/metrics")?;
+                get(address, "/debug/pprof/profile?seconds=10")?;
+                get(address, "/metrics")?;
             }
             Ok(())
         });
@@ -73,7 +83,5 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     })?;
     let share = 100.0 * (meter::cpu_now(pid) - cpu_before)
         / (started.elapsed().as_secs_f64() * cpus as f64);
-    bench.target("serve: percent of the machine's CPU", share, 0.5);
-    bench.target("serve: memory, MB", memory, 100.0);
-    Ok(())
+    Ok((share, memory))
 }
