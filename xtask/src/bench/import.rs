@@ -52,9 +52,9 @@ pub fn run(bench: &mut Bench) -> Result<()> {
 }
 
 fn record_plain(bench: &Bench) -> Result<()> {
-    fs::write(bench.file("twice"), "for _ in 1 2; do timeout 30 ./containers & done; wait")?;
+    fs::write(bench.file("twice"), "for _ in 1 2; do timeout 28 ./containers & done; wait")?;
     bench
-        .cost(&["perf record -N -e cpu-clock -F 20000 -g -m 16M -o plain.data -- sh twice"])
+        .cost(&["perf record -N -e cpu-clock -F 25000 -g -m 16M -o plain.data -- sh twice"])
         .map(drop)
 }
 
