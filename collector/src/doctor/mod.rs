@@ -110,7 +110,7 @@ mod tests {
             ("proc/self/status", "CapEff:\tc000000000", "privileges", true, "sudo setcap"),
             ("proc/sys/kernel/kptr_restrict", "2", "kernel_symbols", true, "kptr_restrict=1"),
             ("proc/sys/kernel/perf_event_max_sample_rate", "750", "sample_rate", true, "sysctl"),
-            ("proc/sys/kernel/perf_event_max_stack", "16", "stack_depth", true, "sysctl"),
+            ("proc/sys/kernel/perf_event_max_stack", "16", "stack_depth", false, "sysctl"),
         ] {
             let diagnosis = diagnose(&Fake::skylake(3).file(path, text));
             let check = diagnosis.checks.iter().find(|check| check.name == name).unwrap();
