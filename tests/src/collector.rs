@@ -40,6 +40,10 @@ pub fn collector() -> Command {
 /// Runs a command to its end, and returns its standard output and error.
 pub fn succeed(command: &mut Command) -> (String, String) {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    successful(command, &output)
+}
+
+pub(crate) fn successful(command: &Command, output: &std::process::Output) -> (String, String) {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));
     assert!(output.status.success(), "{command:?}: {}\n{stdout}\n{stderr}", output.status);

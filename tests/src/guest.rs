@@ -6,6 +6,7 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
+use crate::collector::successful;
 use crate::{Profile, collector_path, has_program, succeed};
 
 /// The kernel series that have the simulated PMU.
@@ -70,13 +71,30 @@ impl Guest {
             pmu() { echo "$2" >"/sys/module/precise_pmu/parameters/$1"; }
             trap 'echo "failed: $BASH_COMMAND" >&2' ERR"#;
         let binary = collector_path();
-        succeed(
-            rig()
-                .current_dir(self.folder.path())
-                .env("OUT", self.folder.path())
-                .args(&self.arguments)
-                .args(["--", "bash", "-euc", &format!("{PRELUDE}\n{script}"), "script"])
-                .arg(binary.parent().unwrap()),
-        )
+        let mut command = rig();
+        command
+            .current_dir(self.folder.path())
+            .env("OUT", self.folder.path())
+            .args(&self.arguments)
+            .args(["--", "bash", "-euc", &format!("{PRELUDE}\n{script}"), "script"])
+            .arg(binary.parent().unwrap());
+        let prepared = self.files();
+        for _ in 0..2 {
+            let output = command.output().unwrap();
+            // While the kernel patches its own code, QEMU's other CPU now and then runs a stale
+            // breakpoint. That is the emulator's fault; any other failure is ours.
+            if !String::from_utf8_lossy(&output.stderr).contains(" int3: 0000 [#1]") {
+                return successful(&command, &output);
+            }
+            eprintln!("booting again, since QEMU ran stale code");
+            for path in self.files().iter().filter(|path| !prepared.contains(path)) {
+                fs::remove_file(path).or_else(|_| fs::remove_dir_all(path)).unwrap();
+            }
+        }
+        succeed(&mut command)
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
+        fs::read_dir(self.folder.path()).unwrap().map(|entry| entry.unwrap().path()).collect()
     }
 }
