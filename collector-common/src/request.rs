@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::counts::ProcessKey;
+use crate::script::CodeId;
 use crate::store::StackId;
 use crate::unwind::Registers;
 
@@ -13,10 +14,24 @@ pub const MAX_COPIED_PAGES: usize = 16;
 pub const DRAIN_REQUEST: u64 = 0;
 /// The first word of a [`crate::python::CodeRecord`]. No process starts at this time.
 pub const CODE_RECORD: u64 = u64::MAX;
-/// The same for a [`crate::hotspot::CodeRequest`].
+/// The same for a [`CodeRequest`] about a JVM.
 pub const JAVA_CODE_REQUEST: u64 = u64::MAX - 1;
-/// The same for a [`crate::v8::CodeRequest`].
+/// The same for one about V8.
 pub const V8_CODE_REQUEST: u64 = u64::MAX - 2;
+
+/// Asks userspace to read a function's names and lines, or those of what it was compiled to.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct CodeRequest {
+    pub tag: u64,
+    pub time: u64,
+    pub process: ProcessKey,
+    pub id: CodeId,
+    /// Of a JVM's `Method` or `nmethod`, or of V8's `SharedFunctionInfo`.
+    pub address: u64,
+    /// In V8, the first instruction of the compiled code, or 0.
+    pub start: u64,
+}
 
 /// The start of every other record: the program does not know this process's present mappings.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

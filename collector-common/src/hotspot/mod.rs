@@ -9,4 +9,4 @@ mod vm;
 mod walk;
 
 pub use vm::{CodeHeap, Layout, Vm};
-pub use walk::{CodeRequest, Walk};
+pub use walk::Walk;

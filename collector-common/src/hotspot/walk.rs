@@ -3,8 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{Layout, Vm};
-use crate::counts::ProcessKey;
-use crate::script::{CodeId, Memory};
+use crate::request::CodeRequest;
+use crate::script::Memory;
 use crate::unwind::{Registers, UnwindEnd};
 
 pub(super) const WORD: u64 = 8;
@@ -12,18 +12,6 @@ const WORDS: usize = Layout::MAX_BYTES as usize / 8;
 const FREE_SEGMENT: u64 = 0xff;
 /// A block takes one for each 32 KiB, and one for each free block that it was joined from.
 const MAX_HOPS: u32 = 24;
-
-/// Asks userspace to read a method's names, or a compiled method's table of inlined ones.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct CodeRequest {
-    pub tag: u64,
-    pub time: u64,
-    pub process: ProcessKey,
-    pub id: CodeId,
-    /// Of a `Method`, or in the code cache of an `nmethod`.
-    pub address: u64,
-}
 
 /// All that a walk keeps, so that BPF can hold it in a map.
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -8,7 +8,7 @@ mod walk;
 
 use bytemuck::{Pod, Zeroable};
 pub use search::MAX_SEARCH_STEPS;
-pub use walk::{CodeRequest, Walk};
+pub use walk::Walk;
 
 /// Offsets in bytes, each named for its object and field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::edge::{Edge, calls_near, is_return_address};
 use super::search::WINDOW_WORDS;
 use super::{Layout, is_object};
-use crate::counts::ProcessKey;
+use crate::request::CodeRequest;
 use crate::script::{CodeId, Memory, ScriptFrame, starts};
 use crate::store::mix;
 use crate::unwind::{Registers, Rule};
@@ -27,20 +27,6 @@ const FIRST_OFFSET: u64 = 48;
 /// For a handler that has other uses for those registers.
 const UNKNOWN_OFFSET: u64 = 1;
 const POP_BP: u8 = 0x5d;
-
-/// Asks userspace to read a function's names and lines, or those of what it was compiled to.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct CodeRequest {
-    pub tag: u64,
-    pub time: u64,
-    pub process: ProcessKey,
-    pub id: CodeId,
-    /// The function's `SharedFunctionInfo`.
-    pub shared: u64,
-    /// The first instruction of the compiled code, or 0.
-    pub start: u64,
-}
 
 /// All that a walk keeps, so that BPF can hold it in a map.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -214,18 +200,18 @@ impl Walk {
         (is_object(self.function) && is_object(self.bytes[1])).then_some(())?;
         self.identify_closure(memory);
         let frame = ScriptFrame::of_javascript(self.code.id, u64::MAX);
-        (self.code.id != CodeId::UNREADABLE).then_some([self.code.shared, frame.0])
+        (self.code.id != CodeId::UNREADABLE).then_some([self.code.address, frame.0])
     }
 
     /// Whether the last frame of a copy was pinned.
     pub fn is_pinned(&self) -> bool {
         ScriptFrame::among_addresses(self.slots[CONTEXT]).is_some()
-            && self.code.shared == self.slots[FUNCTION]
+            && self.code.address == self.slots[FUNCTION]
     }
 
     #[inline(always)]
     fn identify_pinned(&mut self, id: CodeId, memory: &mut impl Memory) {
-        self.code.shared = self.function;
+        self.code.address = self.function;
         if self.identify(memory) != id {
             self.code.id = if id == CodeId::NONE { id } else { CodeId::UNREADABLE };
         }
@@ -233,16 +219,16 @@ impl Walk {
 
     #[inline(always)]
     fn identify_closure(&mut self, memory: &mut impl Memory) {
-        self.code.shared = self.member(memory, self.function, self.layout.function_shared);
+        self.code.address = self.member(memory, self.function, self.layout.function_shared);
         self.identify(memory);
     }
 
-    /// Sets and returns the ID of the function in `self.code.shared`: `NONE` for a builtin, and
+    /// Sets and returns the ID of the function in `self.code.address`: `NONE` for a builtin, and
     /// `UNREADABLE` if there is no function.
     #[inline(always)]
     pub fn identify(&mut self, memory: &mut impl Memory) -> CodeId {
         self.code.id = CodeId::UNREADABLE;
-        let shared = self.code.shared.wrapping_sub(1);
+        let shared = self.code.address.wrapping_sub(1);
         if !memory.read(&mut self.words, Layout::BYTES.into(), shared) {
             return self.code.id;
         }
@@ -263,7 +249,7 @@ impl Walk {
         }
         // A function in the place of another is of another script, or has another number in it.
         let number = self.field(self.layout.shared_number) as u32;
-        let hash = mix(mix(mix(self.salt, self.code.shared), self.script[1]), number.into());
+        let hash = mix(mix(mix(self.salt, self.code.address), self.script[1]), number.into());
         self.code.id = if number == u32::MAX { CodeId::NONE } else { CodeId::hashed(hash) };
         self.code.id
     }

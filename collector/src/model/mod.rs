@@ -28,7 +28,7 @@ pub use recording::{Architecture, Origin, Recording, TaskId};
 pub use sample::{
     ChainMethod, Container, DataAccess, DataWeight, Evidence, MemoryClass, Sample, Task, Weight,
 };
-pub(crate) use script::Scripts;
+pub(crate) use script::{ANONYMOUS, Scripts};
 pub use script::{HostedFrame, Language, ScriptStack};
 pub use symbol::{Line, Symbol};
 pub(crate) use timeline::{Cell, Timeline};

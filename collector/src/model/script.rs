@@ -4,6 +4,10 @@
 use crate::model::Id;
 use crate::model::{Symbol, Table};
 
+/// A JavaScript function without a name, as in Node's own profiles. `:` and its line follow, since a
+/// file has many.
+pub(crate) const ANONYMOUS: &str = "(anonymous)";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Language {
     Python,
@@ -18,6 +22,15 @@ impl Language {
             Self::Python => "python",
             Self::Java => "java",
             Self::JavaScript => "javascript",
+        }
+    }
+
+    /// The name of the native frames in the code that its runtime generates.
+    pub(crate) const fn generated_code(self) -> Option<&'static str> {
+        match self {
+            Self::Python => None,
+            Self::Java => Some("[jvm]"),
+            Self::JavaScript => Some("[v8]"),
         }
     }
 

@@ -30,7 +30,7 @@ impl Weaver {
         let script = &recording.scripts.stacks[script];
         let [mut interrupt, mut repaired] =
             [entry.interrupt, entry.repaired].map(|stack| Vec::from_iter(tables.frames_of(stack)));
-        if let Some(name) = name_of_generated_code(script.language) {
+        if let Some(name) = script.language.generated_code() {
             for id in interrupt.iter_mut().chain(&mut repaired) {
                 let known = self.hosts.entry((*id, script.language));
                 *id = *known.or_insert_with(|| with_name_for_address(*id, name, tables));
@@ -72,14 +72,6 @@ fn script_frame(language: Language, symbol: Id<Symbol>, tables: &mut Tables) -> 
 
 fn is_generated(id: Id<Frame>, tables: &Tables) -> bool {
     tables.frames[id].mapping.is_some_and(|it| tables.mappings[it].kind == ModuleKind::Anonymous)
-}
-
-fn name_of_generated_code(language: Language) -> Option<&'static str> {
-    match language {
-        Language::Python => None,
-        Language::Java => Some("[jvm]"),
-        Language::JavaScript => Some("[v8]"),
-    }
 }
 
 /// Named for its address, generated code would split a function's stacks by call, and by run.

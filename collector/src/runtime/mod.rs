@@ -3,31 +3,33 @@
 //! Each language is one folder. The walk itself is in `collector-common`, since BPF runs it too.
 
 mod budget;
+mod builds;
 mod codes;
 mod hosts;
 pub(crate) mod hotspot;
 pub(crate) mod python;
+mod stepper;
 pub(crate) mod v8;
 
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use anyhow::Result;
 use aya::Ebpf;
 use collector_common::counts::ProcessKey;
 use collector_common::python::Interpreter;
-use lru::LruCache;
+use collector_common::request::{CodeRequest, V8_CODE_REQUEST};
 
+use self::builds::Builds;
 pub(crate) use self::codes::{Code, Codes};
 pub(crate) use self::hosts::host_frames;
 use self::hotspot::Jvms;
 use self::python::Build;
+pub(crate) use self::stepper::Stepper;
 use crate::IndexSet;
 use crate::files::Module;
-use crate::process::Mapping;
+use crate::process::{Mapping, Procfs};
 use crate::sys::bpf_map::BpfMap;
 
-const MAX_MODULES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 const MAX_NOTICES: usize = 8;
 
 /// About runtimes that we cannot read.
@@ -47,8 +49,7 @@ pub(crate) struct Runtimes {
     pub engines: v8::Engines,
     threads: python::Threads,
     interpreters: BpfMap<ProcessKey, Interpreter>,
-    /// By the content of a module, the interpreter that it holds.
-    builds: LruCache<u64, Option<Arc<Build>>>,
+    builds: Builds<Build>,
 }
 
 impl Runtimes {
@@ -60,20 +61,26 @@ impl Runtimes {
             engines: v8::Engines::new(),
             threads: python::Threads::default(),
             interpreters: BpfMap::take(object, "INTERPRETERS")?,
-            builds: LruCache::sparse(MAX_MODULES),
+            builds: Builds::new(),
         })
     }
 
     pub fn build_in(&mut self, module: &Module) -> Option<Arc<Build>> {
         let binary = module.binary()?;
-        let recognise = || match Build::recognise(module, &binary)? {
-            Ok(build) => Some(Arc::new(build)),
-            Err(notice) => {
-                self.notices.add(notice);
-                None
-            }
-        };
-        self.builds.get_or_insert(module.content_id(), recognise).clone()
+        self.builds.get(module, &mut self.notices, || Build::recognise(module, &binary))
+    }
+
+    pub fn learn(&mut self, request: CodeRequest, procfs: &Procfs) {
+        if request.tag == V8_CODE_REQUEST {
+            let reader = self.engines.reader(request.process, procfs, &mut self.notices);
+            reader.map(|mut reader| reader.learn(request, &mut self.codes));
+        } else if let Some(mut reader) = self.jvms.reader(request.process, procfs) {
+            reader.learn(request, &mut self.codes);
+        } else {
+            self.codes.ask_again(request.id);
+            // It had to make room, and is to be read again.
+            self.jvms.changed.push(request.process.pid);
+        }
     }
 
     /// That of the first of these mappings that has one.

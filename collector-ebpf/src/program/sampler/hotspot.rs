@@ -1,13 +1,12 @@
 //! Takes the frames in a JVM's code cache, and asks userspace to read code that it does not know.
 
-use collector_common::hotspot::CodeRequest;
 use collector_common::request::JAVA_CODE_REQUEST;
 use collector_common::store::Block;
 use collector_common::unwind::UnwindEnd;
 
-use super::{Scratch, store};
+use super::{Scratch, code, store};
 use crate::program::kernel::{self, UserMemory, read_volatile};
-use crate::program::maps::{JVMS, KNOWN_CODE};
+use crate::program::maps::JVMS;
 
 /// A process without one gets an empty code cache.
 #[inline(never)]
@@ -27,7 +26,8 @@ pub(super) fn step(scratch: &mut Scratch, block: &mut Block) -> Result<(), Unwin
     let frame = read_volatile(&scratch.java.frame);
     if frame != 0 {
         store::push(&mut scratch.pending, block, frame);
-        request_if_new(scratch);
+        let Scratch { java, count, key, .. } = scratch;
+        code::request_if_new(&mut java.code, JAVA_CODE_REQUEST, count.first_time, &key.process);
     }
     stepped
 }
@@ -35,17 +35,4 @@ pub(super) fn step(scratch: &mut Scratch, block: &mut Block) -> Result<(), Unwin
 #[inline(never)]
 fn leave_frame(Scratch { java, walk, .. }: &mut Scratch) -> Result<(), UnwindEnd> {
     java.step(&mut walk.registers, &mut UserMemory, &mut UserMemory)
-}
-
-#[inline(never)]
-fn request_if_new(Scratch { java, key, count, .. }: &mut Scratch) {
-    let code = &mut java.code;
-    let Some(known) = kernel::shared_element(&KNOWN_CODE, code.id.bucket()) else { return };
-    if known[0] == code.id.0 || known[1] == code.id.0 {
-        return;
-    }
-    (code.tag, code.time, code.process) = (JAVA_CODE_REQUEST, count.first_time, key.process);
-    if kernel::send_request(code, size_of::<CodeRequest>() as u64) {
-        *known = [code.id.0, known[0]];
-    }
 }

@@ -4,6 +4,7 @@
 //! [`Sampler::start_sample`], [`Sampler::begin_writing`], [`stacks::take_kernel_stack`],
 //! [`stacks::take_user_stack`], [`count::count`] and [`Sampler::end_writing`].
 
+mod code;
 pub mod copy;
 pub mod count;
 mod hotspot;

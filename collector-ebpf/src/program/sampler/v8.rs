@@ -1,15 +1,14 @@
 //! Takes V8's frames, and asks userspace to read code that it does not know.
 
 use collector_common::request::V8_CODE_REQUEST;
-use collector_common::script::{CodeId, ScriptFrame};
+use collector_common::script::ScriptFrame;
 use collector_common::store::Block;
 use collector_common::unwind::{MAX_FRAMES, Registers, Rule};
-use collector_common::v8::{CodeRequest, MAX_SEARCH_STEPS, Walk};
+use collector_common::v8::{MAX_SEARCH_STEPS, Walk};
 
 use super::scratch::KNOWN_START_BITS;
-use super::{Scratch, store};
+use super::{Scratch, code, store};
 use crate::program::kernel::{self, UserMemory, opaque, read_volatile};
-use crate::program::maps::KNOWN_CODE;
 
 /// Turns the rule in `scratch.walk.rule`, which only says that the code is V8's, into the frame's.
 #[inline(always)]
@@ -22,7 +21,13 @@ pub(super) fn take_frame(scratch: &mut Scratch, block: &mut Block) {
     if frame != 0 {
         store::push(&mut scratch.pending, block, frame);
         if frame != ScriptFrame::FRAMELESS.0 {
-            request_if_new(scratch);
+            let Scratch { v8, count, key, .. } = scratch;
+            code::request_if_new(
+                &mut v8.walk.code,
+                V8_CODE_REQUEST,
+                count.first_time,
+                &key.process,
+            );
         }
     }
     scratch.walk.rule = scratch.v8.walk.rule;
@@ -50,19 +55,6 @@ fn find_code(Scratch { v8, .. }: &mut Scratch) {
 
 extern "C" fn search(_: u64, walk: &mut &mut Walk) -> i64 {
     if walk.search(&mut UserMemory) { 0 } else { 1 }
-}
-
-#[inline(never)]
-fn request_if_new(Scratch { v8, key, count, .. }: &mut Scratch) {
-    let code = &mut v8.walk.code;
-    let Some(known) = kernel::shared_element(&KNOWN_CODE, code.id.bucket()) else { return };
-    if known[0] == code.id.0 || known[1] == code.id.0 || code.id == CodeId::UNREADABLE {
-        return;
-    }
-    (code.tag, code.time, code.process) = (V8_CODE_REQUEST, count.first_time, key.process);
-    if kernel::send_request(code, size_of::<CodeRequest>() as u64) {
-        *known = [code.id.0, known[0]];
-    }
 }
 
 /// Notes in the copy of a stack which function each frame runs. Node's own code keeps frame

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::unfold::folded_name;
 use crate::model::{
-    Basis, Function, FunctionKind, Functions, Gate, Id, NoTime, Path, Paths, Profile, Selection,
-    Step, Table, Tally, Timing, UnwindEnd, percent,
+    ANONYMOUS, Basis, Function, FunctionKind, Functions, Gate, Id, NoTime, Path, Paths, Profile,
+    Selection, Step, Table, Tally, Timing, UnwindEnd, percent,
 };
 use crate::{HashMap, HashSet};
 
@@ -296,8 +296,8 @@ fn by_name(
 /// A name without what changes from one build of the same source to the next.
 fn stable_name(name: &str) -> &str {
     // The line of a JavaScript function without a name moves with any edit above it.
-    if name.starts_with("(anonymous):") {
-        return "(anonymous)";
+    if name.strip_prefix(ANONYMOUS).is_some_and(|rest| rest.starts_with(':')) {
+        return ANONYMOUS;
     }
     let name = name.split_once(" [clone .").map_or(name, |(name, _)| name);
     let starts_suffix = |rest: &str, suffix: &str| {

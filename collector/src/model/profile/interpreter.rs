@@ -76,7 +76,11 @@ fn without_v8(tables: &Tables, stack: Stack, innermost: usize) -> Vec<Id<Frame>>
                     || builtin.ends_with("Handler")
                     || PASSAGES.iter().any(|it| builtin.starts_with(it))
             }
-            None => place > innermost && (name.starts_with("v8::") || &**name == "[v8]"),
+            None => {
+                place > innermost
+                    && (name.starts_with("v8::")
+                        || Some(&**name) == Language::JavaScript.generated_code())
+            }
         };
         frame.kind != FrameKind::Native || !(was_host || is_passage)
     };

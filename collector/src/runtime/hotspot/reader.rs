@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use collector_common::counts::ProcessKey;
-use collector_common::hotspot::{CodeRequest, Walk};
+use collector_common::hotspot::Walk;
+use collector_common::request::CodeRequest;
 use collector_common::script::CodeId;
 use collector_common::unwind::{Memory, Registers, UnwindEnd};
 

@@ -111,7 +111,7 @@ impl Compiled {
                 u32::MAX => Some((Arc::clone(&self.outermost), Arc::clone(&source))),
                 index => heap.element(literals, index).and_then(|it| functions(it, heap)),
             };
-            heap.spend(0)?;
+            heap.check_allowance()?;
             let (function, source) = inlined.unzip();
             self.inlinings.push(Inlining { function, call: place(Position(position), &sources) });
             sources.push(source);

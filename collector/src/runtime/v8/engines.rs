@@ -8,8 +8,9 @@ use lru::LruCache;
 
 use super::{Build, Reader};
 use crate::process::{FilePart, LiveMemory, Mapping, Procfs};
+use crate::runtime::Notices;
 use crate::runtime::budget::Budget;
-use crate::runtime::{MAX_MODULES, Notices};
+use crate::runtime::builds::Builds;
 
 const MAX_PROCESSES: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 
@@ -29,14 +30,13 @@ struct Running {
 }
 
 pub(crate) struct Engines {
-    /// By the content of a module.
-    builds: LruCache<u64, Option<Arc<Build>>>,
+    builds: Builds<Build>,
     running: LruCache<u32, Running>,
 }
 
 impl Engines {
     pub fn new() -> Self {
-        Self { builds: LruCache::sparse(MAX_MODULES), running: LruCache::sparse(MAX_PROCESSES) }
+        Self { builds: Builds::new(), running: LruCache::sparse(MAX_PROCESSES) }
     }
 
     /// The build in a mapping of the process, which then counts as running it.
@@ -47,9 +47,7 @@ impl Engines {
         notices: &mut Notices,
     ) -> Option<Arc<Build>> {
         let binary = module.binary()?;
-        let recognise =
-            || Build::recognise(module, &binary)?.map_err(|it| notices.add(it)).ok().map(Arc::new);
-        let build = self.builds.get_or_insert(module.content_id(), recognise).clone()?;
+        let build = self.builds.get(module, notices, || Build::recognise(module, &binary))?;
         if self.running.get(&process.pid).is_none_or(|it| it.process != process) {
             let (build, path) = (Arc::clone(&build), module.path.to_string());
             self.running.put(process.pid, Running { process, build, path, engine: None });

@@ -4,10 +4,8 @@ use std::sync::Arc;
 
 use super::heap::{Heap, small};
 use super::{Source, positions};
-use crate::model::{Line, Symbol};
+use crate::model::{ANONYMOUS, Line, Symbol};
 
-/// As in Node's own profiles. Its line follows, since a file has many.
-const ANONYMOUS: &str = "(anonymous)";
 const SHARED_DATA: u16 = 8;
 /// In the flags of a `ScopeInfo`: the optional parts that it has.
 const HAS_CLASS_VARIABLE: u32 = 1 << 10;
@@ -46,7 +44,7 @@ impl Function {
         let mut lines: Vec<_> = positions::decode(&table.unwrap_or_default(), fields.major)
             .filter_map(|(start, position)| Some((start, source.line_at(position.offset()?)?)))
             .collect();
-        heap.spend(0)?;
+        heap.check_allowance()?;
         lines.dedup_by_key(|(_, line)| *line);
         let first_line = start.and_then(|start| source.line_at(start));
         let name = match first_line {

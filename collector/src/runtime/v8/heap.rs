@@ -51,6 +51,11 @@ impl<'a> Heap<'a> {
     /// `None` once the allowance is used up.
     pub fn spend(&mut self, amount: usize) -> Option<()> {
         self.spent = self.spent.saturating_add(amount);
+        self.check_allowance()
+    }
+
+    /// `None` if a read may have failed for want of it.
+    pub fn check_allowance(&self) -> Option<()> {
         (self.spent <= ALLOWANCE).then_some(())
     }
 

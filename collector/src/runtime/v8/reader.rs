@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use collector_common::counts::ProcessKey;
+use collector_common::request::CodeRequest;
 use collector_common::script::{CodeId, ScriptFrame};
 use collector_common::store::mix;
 use collector_common::unwind::{Memory, Registers, UnwindEnd, step};
-use collector_common::v8::{CodeRequest, Walk};
+use collector_common::v8::Walk;
 
 use super::compiled::{belongs_to, owner};
 use super::engines::Engine;
@@ -71,12 +72,12 @@ impl Reader {
         }
         let start = self.walk.code.start;
         if start == 0 {
-            let bytecode = bytecode_of(self.walk.code.shared, heap);
+            let bytecode = bytecode_of(self.walk.code.address, heap);
             (is_pinned || bytecode? == self.walk.bytecode()).then_some(())?;
             return self.learn(self.walk.code, codes).then_some(());
         }
         if !is_pinned && let Some(shared) = owner(self.walk.code_object, heap) {
-            self.walk.code.shared = shared;
+            self.walk.code.address = shared;
             self.walk.identify(heap.memory);
             self.walk.try_code_at(start, heap.memory).then_some(())?;
         }
@@ -103,8 +104,8 @@ impl Reader {
 
     fn read(&mut self, request: CodeRequest, codes: &mut Codes) -> Option<Code> {
         let Self { engine, memory, walk, salt } = self;
-        let CodeRequest { id, shared, start, .. } = request;
-        walk.code.shared = shared;
+        let CodeRequest { id, address: shared, start, .. } = request;
+        walk.code.address = shared;
         walk.identify(memory);
         if start != 0 {
             walk.aim_at(start);
@@ -130,7 +131,7 @@ fn function(
     heap: &mut Heap,
     codes: &mut Codes,
 ) -> Option<(Arc<Function>, Arc<Source>)> {
-    walk.code.shared = shared;
+    walk.code.address = shared;
     let id = Some(walk.identify(heap.memory))
         .filter(|id| ![CodeId::NONE, CodeId::UNREADABLE].contains(id))?;
     let source = source(shared, salt, heap, codes)?;

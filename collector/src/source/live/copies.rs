@@ -12,9 +12,8 @@ use super::halves::Stacks;
 use super::now;
 use crate::HashMap;
 use crate::files::Module;
-use crate::model::ModuleKind;
 use crate::process::{AddressSpace, Mapping, Tracker};
-use crate::runtime::Runtimes;
+use crate::runtime::{Runtimes, Stepper};
 use crate::unwind::bpf_tables::Tables;
 use crate::unwind::{StackCopy, Step, Unwinder, UnwoundFrame};
 
@@ -130,12 +129,12 @@ impl Copies {
         &mut self,
         (registers, memory): (Registers, &mut M),
         (process, time): (ProcessKey, u64),
-        (tracker, Runtimes { jvms, engines, codes, notices, .. }): (&Tracker, &mut Runtimes),
+        (tracker, runtimes): (&Tracker, &mut Runtimes),
         late: Late,
     ) -> Walk {
         let unknown = AddressSpace::default();
         let space = tracker.space(process.pid, time).unwrap_or(&unknown);
-        let (mut jvm, mut v8) = (None, None);
+        let mut stepper = Stepper::new(runtimes, process, &tracker.procfs, space);
         // A file that comes during a walk is found by the next, which then gets further.
         let mut reached = 0;
         loop {
@@ -144,23 +143,7 @@ impl Copies {
                               registers: &mut Registers,
                               stack: &mut M|
              -> Step {
-                let is_anonymous = mapping.module.kind == ModuleKind::Anonymous;
-                let jvm = is_anonymous.then(|| {
-                    jvm.get_or_insert_with(|| {
-                        jvms.look_at(process, (&tracker.procfs, space), notices);
-                        jvms.reader(process, &tracker.procfs)
-                    })
-                });
-                let (stepped, frame) = match jvm {
-                    Some(Some(jvm)) if jvm.holds(registers.lookup_address()) => {
-                        jvm.step(registers, stack, codes)
-                    }
-                    _ if is_anonymous || engines.look_at(process, mapping, notices).is_some() => v8
-                        .get_or_insert_with(|| engines.reader(process, &tracker.procfs, notices))
-                        .as_mut()?
-                        .step(mapping, (registers, stack), codes)?,
-                    _ => return None,
-                };
+                let (stepped, frame) = stepper.step(mapping, registers, stack)?;
                 hosted.extend(frame.map(|frame| (index, frame)));
                 Some(stepped)
             };

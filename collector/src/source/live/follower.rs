@@ -2,11 +2,10 @@
 
 use collector_common::python::CodeHeader;
 use collector_common::request::{
-    CODE_RECORD, JAVA_CODE_REQUEST, ProcessRequest, UnwindRequest, V8_CODE_REQUEST,
+    CODE_RECORD, CodeRequest, JAVA_CODE_REQUEST, ProcessRequest, UnwindRequest, V8_CODE_REQUEST,
 };
 use collector_common::unwind::UnwindEnd;
 use collector_common::waits::Sleeper;
-use collector_common::{hotspot, v8};
 
 use super::copies::{Copies, Late, Walk};
 use super::counters::Counters;
@@ -16,7 +15,7 @@ use super::sideband::Notice;
 use super::throttles::Throttles;
 use crate::process::container::Containers;
 use crate::process::{Change, LiveMemory, TaskEvent, Tracker};
-use crate::runtime::{Runtimes, python};
+use crate::runtime::python;
 use crate::unwind::bpf_tables::Tables;
 
 pub struct Follower {
@@ -130,28 +129,10 @@ impl Follower {
             self.tables.runtimes.codes.add(record);
             return leading::<CodeHeader>(record).map(|header| header.time);
         }
-        if let Some(request) =
-            leading::<hotspot::CodeRequest>(record).filter(|it| it.tag == JAVA_CODE_REQUEST)
+        if let Some(request) = leading::<CodeRequest>(record)
+            && matches!(request.tag, JAVA_CODE_REQUEST | V8_CODE_REQUEST)
         {
-            let runtimes = &mut self.tables.runtimes;
-            match runtimes.jvms.reader(request.process, &self.tracker.procfs) {
-                Some(mut reader) => reader.learn(request, &mut runtimes.codes),
-                None => {
-                    runtimes.codes.ask_again(request.id);
-                    // It had to make room, and is to be read again.
-                    runtimes.jvms.changed.push(request.process.pid);
-                }
-            }
-            return Some(request.time);
-        }
-        if let Some(request) =
-            leading::<v8::CodeRequest>(record).filter(|it| it.tag == V8_CODE_REQUEST)
-        {
-            let Runtimes { engines, codes, notices, .. } = &mut self.tables.runtimes;
-            if let Some(mut reader) = engines.reader(request.process, &self.tracker.procfs, notices)
-            {
-                reader.learn(request, codes);
-            }
+            self.tables.runtimes.learn(request, &self.tracker.procfs);
             return Some(request.time);
         }
         let Some(about) = leading::<ProcessRequest>(record) else {

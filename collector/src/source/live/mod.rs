@@ -12,6 +12,7 @@ mod hosted_frames;
 mod limit;
 mod marks;
 mod meters;
+mod object;
 mod priority;
 mod program;
 mod resolve;

@@ -13,14 +13,13 @@ use collector_common::config::{Config, MARK_WORDS, MAX_EVENTS, event_flags};
 use collector_common::script::KNOWN_CODE_BUCKETS;
 
 use super::btf::NoOffsets;
-use super::say;
 use super::sizes::Sizes;
 use super::timers::Timers;
+use super::{object, say};
 use crate::source::events;
 use crate::source::events::EventPlan;
 use crate::unwind::bpf_rows::MAX_ROW_PARTS_LOADED;
 
-const OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/collector.bpf.o");
 /// Of the verifier's log, only the end says what it refused.
 const VERIFIER_LINES: usize = 6;
 
@@ -220,7 +219,12 @@ fn create_maps(
     ] {
         loader.map_max_entries(name, size);
     }
-    Ok(loader.load(OBJECT)?)
+    let object = object::without_programs(|name| match name.split('_').collect::<Vec<_>>()[..] {
+        ["collect", _, event] => event.parse().is_ok_and(|it: usize| it >= events.len().max(1)),
+        ["switch" | "waking" | "resume", "eh" | "fp"] => !has_waits,
+        _ => false,
+    })?;
+    Ok(loader.load(bytemuck::cast_slice(&object))?)
 }
 
 fn flags_of(plan: &EventPlan) -> u32 {
