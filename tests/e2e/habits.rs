@@ -159,17 +159,6 @@ fn quiet_prints_no_report_and_still_writes_files() {
 }
 
 #[test]
-fn a_name_for_speedscope_gets_our_json_and_a_notice() {
-    let folder = tempdir().unwrap();
-    let (_, notices) = succeed(report_in(&folder).args(["-o", "x.speedscope.json"]));
-    assert!(notices.contains("not speedscope's format") && notices.contains(".folded"));
-    let (_, notices) = succeed(report_in(&folder).args(["-o", "x.json"]));
-    assert!(!notices.contains("speedscope"), "{notices}");
-    let read = |name| fs::read(folder.path().join(name)).unwrap();
-    assert_eq!(read("x.speedscope.json"), read("x.json"));
-}
-
-#[test]
 fn perfs_subcommands_point_to_ours() {
     for (typed, remedy) in [
         ("stat -e cycles ls", "collector run -e EVENT"),

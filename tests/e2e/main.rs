@@ -2,6 +2,7 @@
 
 mod bench;
 mod bounds;
+mod browser;
 mod capture;
 mod command;
 mod diff;

@@ -12,6 +12,7 @@ mod run;
 mod shell;
 mod soak;
 mod test;
+mod viewer;
 
 use clap::Parser;
 
@@ -22,6 +23,8 @@ enum Task {
     Build,
     /// Build the BPF object, installing what that needs
     BuildEbpf(ebpf::Args),
+    /// Lint and bundle the viewer's script, installing what that needs
+    BuildViewer(viewer::Args),
     /// Build it and profile, through sudo when needed
     #[command(disable_help_flag = true)]
     Run(run::RunArgs),
@@ -49,6 +52,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Build => shell::build_release().map(drop),
         Task::BuildEbpf(args) => ebpf::build(&args),
+        Task::BuildViewer(args) => viewer::build(&args),
         Task::Run(args) => run::run(args),
         Task::Install(args) => run::install(args),
         Task::Test(args) => test::run(args),

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -27,6 +28,7 @@ const DEBIAN: &[(&str, &str)] = &[
     ("script", "bsdutils"),
     ("sqlite3", "sqlite3"),
     ("chromium", "chromium"),
+    ("firefox-esr", "firefox-esr"),
     ("gcc-12", "gcc-12"),
     ("go", "golang-go"),
     ("groff", "groff-base"),
@@ -60,7 +62,9 @@ const GO: &[(&str, &str)] = &[("go1.21", "1.21"), ("go1.26", "1.26")];
 const PYTHON: &[(&str, &str)] = &[("python3.14t", "3.14t")];
 
 /// Beside the machine's Node, one with all four tiers and the newer encodings.
-const NODE: &[(&str, &str)] = &[("node26", "26")];
+const NODE: &[(&str, &str)] = &[("node26", TOOLS_NODE)];
+/// It also runs the tools in `package.json`, for which Debian's is too old.
+pub const TOOLS_NODE: &str = "26";
 
 fn conda_prefix() -> PathBuf {
     shell::target_directory().join("test-tools")
@@ -104,7 +108,34 @@ pub fn install() -> Result<()> {
             result => result?,
         }
     }
+    match install_node_modules() {
+        Err(error) if env::var_os("CI").is_none() => {
+            eprintln!("SKIPPED: browser tests ({error:#})")
+        }
+        result => result?,
+    }
     Ok(())
+}
+
+/// npm, or a program from `package.json`.
+pub fn node_tool(name: &str) -> Result<Command> {
+    let folders =
+        [node(TOOLS_NODE)?.with_file_name(""), shell::workspace().join("node_modules/.bin")];
+    let path = search_path()?;
+    let mut command = Command::new(name);
+    command.env("PATH", env::join_paths(folders.into_iter().chain(env::split_paths(&path)))?);
+    command.current_dir(shell::workspace());
+    Ok(command)
+}
+
+pub fn install_node_modules() -> Result<()> {
+    let changed =
+        |name| fs::metadata(shell::workspace().join(name)).and_then(|it| it.modified()).ok();
+    if changed("node_modules/.package-lock.json") >= changed("package-lock.json") {
+        return Ok(());
+    }
+    eprintln!("Installing with npm, into node_modules: what package.json names");
+    shell::run(node_tool("npm")?.args(["ci", "--ignore-scripts", "--loglevel=error"]))
 }
 
 /// The profilers that the benchmarks compare with, and the programs that only they run.

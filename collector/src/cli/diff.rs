@@ -16,7 +16,7 @@ use crate::view;
 use crate::view::diff::{Diff, why_shares};
 use crate::view::file::OutputFile;
 use crate::view::report::parse_percent;
-use crate::view::{Format, flame_graph};
+use crate::view::{Format, flame_graph, viewer};
 
 /// The exit status when the gate trips: 1 is any failure, and 2 a bad command line.
 const SLOWER: u8 = 3;
@@ -27,7 +27,7 @@ pub struct Args {
     a: PathBuf,
     /// The profile after
     b: PathBuf,
-    /// Write the comparison to FILE, as .svg (a flame graph), .json or .folded
+    /// Write the comparison to FILE, as .html (a viewer), .svg (a flame graph), .json or .folded
     #[arg(short, long = "output", value_name = "FILE")]
     outputs: Vec<PathBuf>,
     /// What to compare [default: total if both commands ran to their end, or else per-second]
@@ -71,11 +71,12 @@ fn parse_slowdown(text: &str) -> Result<f64, &'static str> {
 pub fn run(mut args: Args) -> Result<ExitCode> {
     let prepare = |path: &PathBuf| {
         let writer: Writer = match Format::of(path) {
+            Ok(Format::Html) => viewer::write_diff,
             Ok(Format::Svg) => flame_graph::write_diff,
             Ok(Format::Json) => Diff::write_json,
             Ok(Format::Folded) => Diff::write_folded,
             _ => anyhow::bail!(
-                "cannot write a comparison to {}: end its name in .svg, .json or .folded",
+                "cannot write a comparison to {}: end its name in .html, .svg, .json or .folded",
                 path.display()
             ),
         };

@@ -23,7 +23,7 @@ pub fn advice(error: &clap::Error) -> Option<String> {
         }
         "flamegraph" => "use `collector run -o flame.svg` or `collector report -o flame.svg`",
         "data" | "convert" => {
-            "`collector report FILE -o OUTPUT` converts to .json, .folded, .svg or .pb.gz"
+            "`collector report FILE -o OUTPUT` converts to .json, .folded, .html, .svg or .pb.gz"
         }
         "archive" | "buildid-cache" | "buildid-list" | "inject" => {
             "`collector report perf.data -o profile.pb.gz` saves a profile with its names, which \

@@ -21,7 +21,8 @@ pub const DEFAULT_PROFILE: &str = "collector.pb.gz";
 #[group(id = "presentation")]
 #[command(next_help_heading = "Output")]
 pub struct Args {
-    /// Write the profile to FILE, as .json, .folded, .svg (a flame graph) or .pb.gz (pprof)
+    /// Write the profile to FILE, as .html (a viewer), .svg (a flame graph), .pb.gz (pprof), .json,
+    /// .folded, .speedscope.json or .firefox.json
     #[arg(short, long = "output", value_name = "FILE")]
     outputs: Vec<PathBuf>,
     /// Print no report; files, notices and --annotate are as without it
@@ -54,10 +55,6 @@ impl Args {
     pub fn prepare(&self, default_output: Option<&Path>) -> Result<Presenter> {
         let prepare = |path: &PathBuf| Ok((Format::of(path)?, OutputFile::prepare(path)?));
         let files: Vec<_> = self.outputs.iter().map(prepare).collect::<Result<_>>()?;
-        self.outputs
-            .iter()
-            .filter_map(|path| Format::caveat(path))
-            .for_each(|it| view::notice(&it));
         let default = default_output.filter(|_| files.is_empty()).map(OutputFile::prepare);
         let default = default.and_then(|file| file.inspect_err(note_unsaved).ok());
         let default = default.map(OutputFile::keeping_old);
@@ -112,7 +109,7 @@ impl Presenter {
         unannounced.for_each(|notice| view::notice(notice));
         match default {
             Some(Ok(file)) => view::notice(&format!(
-                "saved {}; `collector report -o flame.svg` makes a flame graph of it",
+                "saved {}; `collector report -o profile.html` makes a page to explore it in",
                 file.path().display()
             )),
             Some(Err(error)) => note_unsaved(&error),

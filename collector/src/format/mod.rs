@@ -1,11 +1,14 @@
-//! Data formats, read and written: one folder each.
+//! Data formats, read and written: a folder or a file each.
 
 mod budget;
+pub mod firefox;
 pub mod folded;
 pub mod json;
 mod options;
 mod perf_script;
 pub mod pprof;
+pub mod speedscope;
 pub mod stored;
+mod threads;
 
 pub use options::Options;

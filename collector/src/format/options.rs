@@ -26,8 +26,12 @@ impl Options {
 
     /// What stacks are put under: thread names, unless other groups were asked for.
     pub(crate) fn roots(&self) -> Vec<Group> {
+        self.chosen_roots().unwrap_or_else(|| vec![Group::Thread])
+    }
+
+    pub(crate) fn chosen_roots(&self) -> Option<Vec<Group>> {
         let mut roots = self.group_by.clone();
         roots.retain(|group| !matches!(group, Group::Symbol | Group::Module));
-        if roots.is_empty() { vec![Group::Thread] } else { roots }
+        Some(roots).filter(|roots| !roots.is_empty())
     }
 }

@@ -6,6 +6,8 @@
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+use collector_common::counts::TICK_BITS;
+
 use super::lock;
 use crate::model::Profile;
 use crate::process::Recording;
@@ -16,6 +18,10 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// In distinct samples. A slice itself counts for [`SLICE_WEIGHT`].
 const CAPACITY: usize = 1 << 16;
 const SLICE_WEIGHT: usize = 64;
+/// So many of a timeline's cells take the memory of a distinct sample.
+const CELLS_IN_A_SAMPLE: usize = 4;
+/// The kernel counts in ticks of this length, so finer times would be made up.
+const BUCKET_WIDTH: u64 = 1 << TICK_BITS;
 
 pub enum Content {
     Recorded(Box<Recording>),
@@ -47,13 +53,14 @@ pub struct Backlog {
 impl Backlog {
     /// Returns the samples of each event that had to be dropped, if any had.
     pub fn push(&self, cut: u64, mut recording: Recording) -> Option<Vec<u64>> {
-        // Slices do not keep it, and it would wait here unweighed.
-        recording.timeline = Default::default();
+        recording.timeline.widen(BUCKET_WIDTH);
+        let distinct =
+            recording.samples.len().max(recording.timeline.cells().count() / CELLS_IN_A_SAMPLE);
         let mut state = lock(&self.state);
         self.changed.notify_one();
         state.covered += recording.origin.duration;
         if state.weight < CAPACITY {
-            state.weight += SLICE_WEIGHT + recording.samples.len() + recording.accesses.len();
+            state.weight += SLICE_WEIGHT + distinct + recording.accesses.len();
             state.slices.push(Waiting { cut, content: Content::Recorded(recording.into()) });
             return None;
         }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::Read;
+use std::ops::Range;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -22,7 +23,10 @@ const MAX_NOTICES: usize = 16;
 pub struct Slice {
     /// The number of the cut that ended it.
     cut: u64,
-    duration: Duration,
+    /// In nanoseconds since 1970.
+    span: Range<u64>,
+    /// The part of that which was asked for.
+    wanted: Range<u64>,
     pprof: Bytes,
 }
 
@@ -30,7 +34,18 @@ impl Slice {
     pub fn pack(cut: u64, profile: &Profile) -> Result<Self> {
         let mut bytes = Vec::new();
         pprof::write(profile, View::Repaired, &mut bytes)?;
-        Ok(Self { cut, duration: profile.origin.duration, pprof: Bytes::copy_from_slice(&bytes) })
+        let span = profile.origin.span();
+        Ok(Self { cut, wanted: span.clone(), span, pprof: Bytes::copy_from_slice(&bytes) })
+    }
+
+    fn duration(&self) -> Duration {
+        Duration::from_nanos(self.span.end - self.span.start)
+    }
+
+    /// `None` if nothing of it lies in `span`.
+    fn within(&self, span: &Range<u64>) -> Option<Self> {
+        let wanted = self.span.start.max(span.start)..self.span.end.min(span.end);
+        (!wanted.is_empty()).then(|| Self { wanted, ..self.clone() })
     }
 
     pub fn size(&self) -> usize {
@@ -40,20 +55,18 @@ impl Slice {
     pub fn unpack(&self) -> Result<Profile> {
         let mut bytes = Vec::new();
         GzDecoder::new(&*self.pprof).read_to_end(&mut bytes)?;
-        pprof::read(bytes.into())
+        let mut profile = pprof::read(bytes.into())?;
+        if self.wanted != self.span {
+            profile.cut_to(&self.wanted);
+        }
+        Ok(profile)
     }
 
-    /// One profile of all that passes `filter`. `visit` sees each slice whole.
-    pub fn merge(
-        slices: &[Self],
-        filter: &Filter,
-        mut visit: impl FnMut(&Profile),
-    ) -> Result<Profile> {
+    /// One profile of all that passes `filter`.
+    pub fn merge(slices: &[Self], filter: &Filter) -> Result<Profile> {
         let mut merged = Profile::default();
         for slice in slices {
-            let profile = slice.unpack()?;
-            visit(&profile);
-            merged.merge_filtered(&profile, filter);
+            merged.merge_filtered(&slice.unpack()?, filter);
             merged.notices.truncate(MAX_NOTICES);
         }
         Ok(merged)
@@ -95,17 +108,17 @@ impl History {
     pub fn add(&self, slice: Slice) {
         let (cut, state) = (slice.cut, &mut *lock(&self.state));
         state.extent.bytes += slice.pprof.len() as u64;
-        state.extent.duration += slice.duration;
+        state.extent.duration += slice.duration();
         state.slices.push_back(slice);
         // The newest stays, so that there is always something to show.
         let kept_after = state.holds.iter().fold(cut - 1, |first, hold| first.min(*hold));
         while let Some(oldest) = state.slices.pop_front_if(|oldest| {
             oldest.cut <= kept_after
                 && (state.extent.bytes > self.limit.bytes
-                    || state.extent.duration - oldest.duration >= self.limit.duration)
+                    || state.extent.duration - oldest.duration() >= self.limit.duration)
         }) {
             state.extent.bytes -= oldest.pprof.len() as u64;
-            state.extent.duration -= oldest.duration;
+            state.extent.duration -= oldest.duration();
         }
         self.reached.send_replace(cut);
     }
@@ -130,16 +143,29 @@ impl History {
         lock(&self.state).slices.iter().filter(is_inside).cloned().collect()
     }
 
-    /// The fewest newest slices that cover `duration`, or all that are retained; oldest first.
+    /// The newest `duration`, or all that is retained; oldest first. It goes by the slices'
+    /// lengths, since the clock may have been set.
     pub fn last(&self, duration: Duration) -> Vec<Slice> {
         let (state, mut left) = (lock(&self.state), duration.min(self.limit.duration));
-        let is_needed = |slice: &&Slice| {
-            let before = left;
-            left = left.saturating_sub(slice.duration);
-            !before.is_zero()
-        };
-        let count = state.slices.iter().rev().take_while(is_needed).count();
-        state.slices.range(state.slices.len() - count..).cloned().collect()
+        let needed = state.slices.iter().rev().map_while(|slice| {
+            let part = left.min(slice.duration());
+            let wanted = slice.span.end - part.as_nanos() as u64..slice.span.end;
+            (!left.is_zero()).then(|| {
+                left -= part;
+                Slice { wanted, ..slice.clone() }
+            })
+        });
+        needed.collect::<Vec<_>>().into_iter().rev().collect()
+    }
+
+    /// What is retained of `span`, in nanoseconds since 1970; oldest first.
+    pub fn during(&self, span: &Range<u64>) -> Vec<Slice> {
+        lock(&self.state).slices.iter().filter_map(|slice| slice.within(span)).collect()
+    }
+
+    pub fn span(&self) -> Option<Range<u64>> {
+        let slices = &lock(&self.state).slices;
+        Some(slices.front()?.span.start..slices.back()?.span.end)
     }
 
     pub fn extent(&self) -> Extent {
@@ -170,6 +196,8 @@ mod tests {
 
     use super::*;
 
+    const SECOND: u64 = 1_000_000_000;
+
     fn history(bytes: u64, seconds: u64) -> History {
         History::new(Extent { bytes, duration: Duration::from_secs(seconds) })
     }
@@ -177,11 +205,8 @@ mod tests {
     /// Slices of 10 seconds and 100 bytes.
     fn add(history: &History, cuts: RangeInclusive<u64>) {
         for cut in cuts {
-            history.add(Slice {
-                cut,
-                duration: Duration::from_secs(10),
-                pprof: vec![0; 100].into(),
-            });
+            let span = (cut - 1) * 10 * SECOND..cut * 10 * SECOND;
+            history.add(Slice { cut, wanted: span.clone(), span, pprof: vec![0; 100].into() });
         }
     }
 
@@ -218,7 +243,12 @@ mod tests {
     fn the_last_slices_cover_what_was_asked_for() {
         let history = history(9999, 999);
         add(&history, 1..=4);
-        assert_eq!(cuts(history.last(Duration::from_secs(11))), [3, 4]);
+        let seconds = |slices: Vec<Slice>| {
+            Vec::from_iter(slices.iter().map(|it| it.wanted.start / SECOND..it.wanted.end / SECOND))
+        };
+        assert_eq!(seconds(history.last(Duration::from_secs(11))), [29..30, 30..40]);
+        assert_eq!(seconds(history.during(&(7 * SECOND..20 * SECOND))), [7..10, 10..20]);
+        assert_eq!(seconds(history.during(&(40 * SECOND..u64::MAX))), []);
         assert_eq!(cuts(history.last(Duration::MAX)), [1, 2, 3, 4]);
     }
 }

@@ -12,6 +12,7 @@ use anyhow::Result;
 
 use super::Message;
 use super::window::Window;
+use crate::process::Recording;
 use crate::serve::{Backlog, Namer};
 use crate::source::live::{Capture, Pause};
 
@@ -52,12 +53,18 @@ impl Feed {
 }
 
 /// Each slice goes into the backlog under the number of resets that came before it.
+/// The view has no use for them.
+fn without_times(mut recording: Recording) -> Recording {
+    recording.timeline = Default::default();
+    recording
+}
+
 fn sample(mut capture: Capture, mut requests: PipeReader, backlog: &Backlog) -> Result<()> {
     let (mut resets, mut length) = (0, FIRST_SLICE);
     loop {
         match capture.work(Instant::now() + length, requests.as_fd())? {
             Pause::Deadline => {
-                backlog.push(resets, capture.take()?);
+                backlog.push(resets, without_times(capture.take()?));
                 backlog.hurry();
                 length = SLICE;
             }
@@ -69,7 +76,7 @@ fn sample(mut capture: Capture, mut requests: PipeReader, backlog: &Backlog) -> 
                 }
             },
             Pause::TargetEnded => {
-                backlog.push(resets, capture.finish()?);
+                backlog.push(resets, without_times(capture.finish()?));
                 return Ok(());
             }
         }

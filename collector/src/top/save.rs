@@ -28,5 +28,5 @@ pub fn save(profile: &Profile, path: &Path) -> Result<String> {
         }
         None => create()?,
     }
-    Ok(Format::caveat(path).unwrap_or_else(|| format!("saved {}", path.display())))
+    Ok(format!("saved {}", path.display()))
 }

@@ -10,7 +10,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-pub(crate) use self::time::{amount, growth, why_shares};
+pub(crate) use self::time::{amount, growth, heading, why_shares};
 use super::folded::Folder;
 use super::report::page::{COOL, Cell, Column, DIM, HOT, PLAIN, Page, WARNING};
 use crate::model::{Change, Comparison, FunctionChange, FunctionId, Step, Timing};
@@ -24,6 +24,13 @@ pub struct Diff {
     /// What to call A and B.
     pub names: [String; 2],
     pub comparisons: Vec<Comparison>,
+}
+
+pub(crate) fn unlike_gaps(comparison: &Comparison) -> Option<String> {
+    let [a, b] = comparison.gaps;
+    comparison.has_unlike_gaps().then(|| format!(
+        "{a:.0}% of A's samples and {b:.0}% of B's have [unknown callers], so totals differ for that reason alone."
+    ))
 }
 
 impl Diff {
@@ -57,11 +64,7 @@ impl Diff {
             );
         }
         time::explain(page, comparison);
-        if comparison.has_unlike_gaps() {
-            let [a, b] = comparison.gaps;
-            let text = format!(
-                "{a:.0}% of A's samples and {b:.0}% of B's have [unknown callers], so totals differ for that reason alone."
-            );
+        if let Some(text) = unlike_gaps(comparison) {
             page.paragraph(&text, WARNING);
         }
     }

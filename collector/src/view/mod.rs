@@ -1,15 +1,18 @@
-//! Profiles for people: the text report, annotation and flame graphs. It picks the writer for `-o`.
+//! Profiles for people: the text report, annotation, flame graphs and the viewer.
+//! It picks the writer for `-o`.
 
 pub mod annotate;
 pub mod diff;
 pub mod file;
 pub mod flame_graph;
+mod gzipped;
 mod pager;
 pub mod report;
 pub mod script;
 mod terminal;
 #[cfg(test)]
 mod tests;
+pub(crate) mod viewer;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -18,7 +21,7 @@ use anyhow::bail;
 
 pub(crate) use self::pager::page;
 pub use self::terminal::{last_error, notice, print, terminal_width};
-use crate::format::{Options, folded, json, pprof};
+use crate::format::{Options, firefox, folded, json, pprof, speedscope};
 use crate::model::Profile;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,13 +30,22 @@ pub enum Format {
     Folded,
     Pprof,
     Svg,
+    Html,
+    Speedscope,
+    Firefox,
 }
 
 impl Format {
     pub fn of(path: &Path) -> anyhow::Result<Self> {
-        let name = path.as_os_str().to_string_lossy().to_ascii_lowercase();
+        let name = format!("/{}", path.display()).to_ascii_lowercase();
         let known = [
+            (".speedscope.json", Self::Speedscope),
+            ("/speedscope.json", Self::Speedscope),
+            (".firefox.json", Self::Firefox),
+            ("/firefox.json", Self::Firefox),
             (".json", Self::Json),
+            (".html", Self::Html),
+            (".htm", Self::Html),
             (".folded", Self::Folded),
             (".svg", Self::Svg),
             (".pb.gz", Self::Pprof),
@@ -41,22 +53,11 @@ impl Format {
         match known.into_iter().find(|(extension, _)| name.ends_with(extension)) {
             Some((_, format)) => Ok(format),
             None => bail!(
-                "cannot tell the format of {}: end its name in .json, .folded, .svg or .pb.gz",
+                "cannot tell the format of {}: end its name in .html, .svg, .pb.gz, .json, \
+                 .folded, .speedscope.json or .firefox.json",
                 path.display()
             ),
         }
-    }
-
-    /// A notice for a name that promises another format than the one that it gets.
-    pub(crate) fn caveat(path: &Path) -> Option<String> {
-        let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
-        (name == "speedscope.json" || name.ends_with(".speedscope.json")).then(|| {
-            format!(
-                "{} gets collector's own JSON, which is not speedscope's format; speedscope opens \
-                 a .folded or .pb.gz file",
-                path.display()
-            )
-        })
     }
 
     /// `out` should be buffered.
@@ -73,6 +74,9 @@ impl Format {
             }
             Self::Pprof => pprof::write(profile, options.view, out),
             Self::Svg => flame_graph::write(profile, options, out),
+            Self::Html => viewer::write(profile, options, out),
+            Self::Speedscope => speedscope::write(profile, options, out),
+            Self::Firefox => firefox::write(profile, options, out),
             Self::Folded => folded::write(profile, options, out),
         }
     }

@@ -14,7 +14,7 @@ fn a_bad_output_is_refused_before_the_command_starts() {
     folder.shell("mkfifo pipe.json; mkdir folder.json; ln -s precious link.json");
     let before = folder.names();
     let refusals = [
-        ("profile.txt", ".json, .folded, .svg or .pb.gz"),
+        ("profile.txt", ".html, .svg, .pb.gz, .json, .folded"),
         ("missing/profile.json", "create its directory"),
         ("precious/profile.json", "Not a directory"),
         ("folder.json", "is a directory"),

@@ -1,47 +1,6 @@
-use std::path::Path;
-use std::process::Command;
-
-use collector_tests::{Profile, build_c, has_program, require, succeed};
-use serde_json::{Value, json};
+use collector_tests::{Profile, build_c, has_program, require};
 
 use super::{Folder, assert_has};
-
-/// What `flame_graph.mjs` saw. Whatever the names, nothing ran or loaded but the graph itself.
-fn browse(folder: &Folder, file: &str, frame: &str, query: &str) -> Value {
-    let mut node = Command::new("node");
-    node.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("browser/flame_graph.mjs"));
-    let (seen, _) = succeed(node.arg(folder.path(file)).args([frame, query]).arg(folder.path("")));
-    let seen: Value = serde_json::from_str(&seen).unwrap();
-    assert_eq!((&seen["errors"], &seen["dialogs"]), (&json!([]), &json!(["prompt"])));
-    assert_eq!(seen["requests"].as_array().unwrap().len(), 1, "{}", seen["requests"]);
-    let elements = ["defs", "g", "pattern", "rect", "script", "style", "svg", "text", "title"];
-    assert_eq!(
-        (&seen["zoomed"]["elements"], &seen["zoomed"]["scripts"]),
-        (&json!(elements), &json!(1))
-    );
-    seen
-}
-
-#[test]
-fn chromium_zooms_and_searches() {
-    require!(has_program("chromium") && has_program("node"), "needs chromium and node");
-    let folder = Folder::new();
-    folder.write(
-        "a.folded",
-        "main;parse;next 30\nmain;parse;skip 10\nmain;emit;next;next 20\nmain 40\n",
-    );
-    folder.run("report a.folded -o a.svg");
-    let seen = browse(&folder, "a.svg", "parse", "^ne.t");
-    let width = |step: &str, frame: &str| seen[step]["widths"][frame].as_f64().map(f64::round);
-    let widths = |step| ["main", "parse", "skip", "emit"].map(|frame| width(step, frame));
-    assert_eq!(widths("opened"), [100.0, 40.0, 10.0, 20.0].map(Some));
-    assert_eq!(widths("zoomed"), [Some(100.0), Some(100.0), Some(25.0), None]);
-    assert_has(seen["zoomed"]["details"].as_str().unwrap(), &["parse (40 samples, 40.0%)"]);
-    assert_eq!(widths("searched"), widths("opened"));
-    assert_eq!(seen["searched"]["matches"], json!(["next", "next", "next"]));
-    assert_has(seen["searched"]["matched"].as_str().unwrap(), &["50.0%"]);
-    assert_eq!(seen["cleared"]["matches"], json!([]));
-}
 
 #[test]
 fn repaired_and_torn_samples_have_the_fills_of_the_legend() {
@@ -65,15 +24,13 @@ fn repaired_and_torn_samples_have_the_fills_of_the_legend() {
 #[test]
 fn hostile_names_stay_text_in_every_output() {
     require!(root);
-    require!(
-        ["chromium", "node", "go", "objcopy"].into_iter().all(has_program),
-        "needs a browser and Go"
-    );
+    require!(has_program("go") && has_program("objcopy"), "needs Go");
     let folder = Folder::new();
     build_c("hostile_names.c", &folder.path("plain"), &[]);
     folder.shell(
         r#"objcopy --redefine-sym $'renamed=]]></text><script>alert(1)</script>";\n\e[2J\xff 7' plain $'a<i>\e[2J'
-        "$0" run -o a.json -o a.folded -o a.svg -o a.pb.gz -- ./a* >report.txt 2>notices.txt
+        "$0" run -o a.json -o a.folded -o a.svg -o a.pb.gz -o a.html -o a.speedscope.json \
+            -o a.firefox.json -- ./a* >report.txt 2>notices.txt
         go tool pprof -symbolize=none -raw a.pb.gz >pprof.txt
         echo 'other 1000' >other.folded
         "$0" diff other.folded a.pb.gz -o diff.svg >diff.txt"#,
@@ -88,6 +45,9 @@ fn hostile_names_stay_text_in_every_output() {
         "a.json",
         "a.folded",
         "a.svg",
+        "a.html",
+        "a.speedscope.json",
+        "a.firefox.json",
         "diff.svg",
     ] {
         assert!(!folder.read(name).replace('\n', "").contains(char::is_control), "{name}");
@@ -103,6 +63,9 @@ fn hostile_names_stay_text_in_every_output() {
     let again = Profile::read(&folder.path("again.json"));
     assert_eq!(again.samples(|_| true), profile.samples(|_| true));
     assert_eq!(again.stacks[0].stack[1].function, "main");
-    let seen = browse(&folder, "a.svg", function, "<b>");
-    assert_eq!(seen["searched"]["matches"], json!([thread]));
+    for (name, scripts) in [("a.svg", 1), ("diff.svg", 1), ("a.html", 2)] {
+        let page = folder.read(name);
+        assert_eq!(page.matches("</script>").count(), scripts, "{name}");
+        assert!(!page.contains("<b>") && !page.contains("<i>"), "{name}");
+    }
 }

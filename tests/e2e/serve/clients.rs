@@ -1,14 +1,12 @@
 //! Real clients: Go's pprof, Prometheus and Chromium.
 
 use std::fs::{self, File};
-use std::path::Path;
 use std::process::{Command, Stdio};
 
 use collector_tests::{
     Background, Client, Response, Server, build_c, collector, has_program, require, succeed,
 };
 use rustix::process::Signal;
-use serde_json::{Value, json};
 
 use super::{Scene, deploy, eventually, free_address};
 
@@ -61,9 +59,9 @@ fn prometheus_scrapes_and_promtool_finds_no_fault() {
 }
 
 #[test]
-fn chromium_zooms_and_searches_a_page_with_hostile_names() {
+fn hostile_names_reach_no_markup_metric_or_log() {
     require!(root);
-    require!(["chromium", "node", "objcopy"].into_iter().all(has_program), "needs a browser");
+    require!(has_program("objcopy"), "needs objcopy");
     let folder = tempfile::tempdir().unwrap();
     let program = build_c("hostile_names.c", &folder.path().join("a<i>\x1b[2J"), &[]);
     let function = "]]></text></svg><script>alert(1)</script><img src=x>\"";
@@ -71,29 +69,11 @@ fn chromium_zooms_and_searches_a_page_with_hostile_names() {
     succeed(Command::new("objcopy").arg(rename).arg(&program));
     let flags = ["serve", "-e", "cpu-clock", "-F", "199", "--log-level", "debug"];
     let server = Server::start(collector().args(flags));
-    let mut workload = Command::new(program).spawn().unwrap();
-    workload.wait().unwrap();
+    succeed(&mut Command::new(program));
     server.client.profile("seconds=0.1");
 
-    let thread = r#"<b>"';\n\x1b[2J�& 7"#;
     let page = server.client.get("/?container=%22%3E%3Cb%3E&comm=%22%3E%3Cb%3E%0d%0aA:b").text();
-    let offered = format!(r#"<option value="{}">&lt;b&gt;&quot;"#, workload.id());
-    assert!(page.contains(&offered) && !page.contains("<b>") && !page.contains('\x1b'));
-
-    let mut node = Command::new("node");
-    node.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("browser/flame_graph.mjs"));
-    node.arg(server.client.url(&format!("/?pid={}", workload.id())));
-    let (seen, _) = succeed(node.args([function, "<b>"]).arg(folder.path()));
-    let seen: Value = serde_json::from_str(&seen).unwrap();
-    assert_eq!((&seen["errors"], &seen["dialogs"]), (&json!([]), &json!(["prompt"])));
-    assert_eq!(seen["requests"].as_array().unwrap().len(), 1, "{}", seen["requests"]);
-    assert!(seen["zoomed"]["details"].as_str().unwrap().starts_with(function));
-    assert_eq!(seen["zoomed"]["widths"][function].as_f64().map(f64::round), Some(100.0));
-    assert_eq!(seen["zoomed"]["scripts"], 2);
-    assert_eq!(seen["searched"]["matches"], json!([thread]));
-    let elements = seen["opened"]["elements"].as_array().unwrap();
-    assert!(["b", "i", "img"].iter().all(|name| !elements.contains(&json!(name))));
-
+    assert!(page.contains("container &quot;&gt;&lt;b&gt;") && !page.contains("<b>"));
     let metrics = server.client.get("/metrics").text();
     for text in [metrics, server.stop(Signal::TERM).1] {
         assert!(!text.contains(['<', '\x1b']), "{text}");

@@ -18,7 +18,7 @@ fn the_token_guards_all_but_the_probes_and_can_be_rotated() {
         let asked = server.client.ask(path, &[&format!("Authorization: Bearer {token}")]);
         Response::read(asked.unwrap()).unwrap().status
     };
-    for path in ["/", "/metrics", "/debug/pprof/profile?last=1m"] {
+    for path in ["/", "/viewer-data", "/metrics", "/debug/pprof/profile?last=1m"] {
         assert_eq!(server.client.get(path).status, 401, "{path}");
         assert_eq!(["firs", "first1", "first"].map(|it| status(path, it)), [401, 401, 200]);
     }

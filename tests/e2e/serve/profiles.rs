@@ -1,7 +1,8 @@
+use std::process::Command;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
-use collector_tests::{Profile, Response, Server, collector, require};
+use collector_tests::{Profile, Response, Server, build_c, collector, require, succeed};
 use rustix::process::Signal;
 
 use super::{Scene, eventually};
@@ -50,10 +51,43 @@ fn seconds_is_the_future_and_last_is_the_past() {
 }
 
 #[test]
+fn from_and_to_cut_the_past_to_the_second_and_lose_nothing() {
+    require!(root);
+    let server = Server::start(collector().args(["serve", "-e", "cpu-clock", "-F", "199"]));
+    let (client, folder) = (server.client, tempfile::tempdir().unwrap());
+    let program = build_c("phases.c", &folder.path().join("phases"), &["-pthread"]);
+    let began = UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+    succeed(Command::new(program).args("calm 1 spike 1 calm 1".split(' ')));
+    let between = |from: f64, to: f64| {
+        client.profile(&format!("comm=phases&from={:.3}&to={:.3}", began + from, began + to))
+    };
+    let [before, spike, after] = [(0.0, 1.0), (1.0, 2.0), (2.0, 3.0)].map(|it| between(it.0, it.1));
+    assert!(
+        spike.percent(|it| it.has("spike")) > 85.0 && after.percent(|it| it.has("calm")) > 85.0
+    );
+    assert!((seconds(&spike) - 1.0).abs() < 0.01, "{}", seconds(&spike));
+    let parts: u64 = [&before, &spike, &after].iter().map(|it| it.samples(|_| true)).sum();
+    assert_eq!(parts, between(0.0, 3.0).samples(|_| true));
+
+    let last = client.profile("last=1500ms&idle=1");
+    assert!((seconds(&last) - 1.5).abs() < 0.01 && last.events[0].other["count"].is_u64());
+    for (query, status, reason) in [
+        ("from=2001-01-01T00:00:00Z&to=2001-01-02T00:00:00+01:00", 404, "only from 20"),
+        ("from=9&to=8", 400, "after from"),
+        ("from=9&last=1m", 400, "not both"),
+        ("to=yesterday", 400, "RFC 3339"),
+    ] {
+        let answer = client.get(&format!("/debug/pprof/profile?{query}"));
+        assert!(answer.status == status && answer.text().contains(reason), "{}", answer.text());
+    }
+    assert!(client.profile("from=9").other["notices"].to_string().contains("start is missing"));
+}
+
+#[test]
 fn the_default_rate_is_19_hz_and_variables_stand_for_flags() {
     require!(root);
     let scene = Scene::new();
-    let period = |command: &mut std::process::Command| {
+    let period = |command: &mut Command| {
         command.env("COLLECTOR_PORT", "tcp://10.0.0.1:7470").env("COLLECTOR_ALL_CPUS", "false");
         let server = Server::start(command.env("COLLECTOR_TOKEN_FILE", ""));
         eventually("it has samples", || server.client.metric("collector_samples_total") > 0.0);

@@ -11,6 +11,7 @@ mod node;
 mod python;
 mod serve;
 mod shares;
+mod viewer;
 mod waits;
 
 use std::ffi::OsString;
@@ -52,6 +53,7 @@ enum Benchmark {
     Python,
     Java,
     Node,
+    Viewer,
 }
 
 struct Bench {
@@ -98,6 +100,7 @@ pub fn run(args: Args) -> Result<()> {
             Benchmark::Python => python::run(&mut bench),
             Benchmark::Java => java::run(&mut bench),
             Benchmark::Node => node::run(&mut bench),
+            Benchmark::Viewer => viewer::run(&mut bench),
         }?;
     }
     println!("\n| measure | result | at most | |\n| --- | --: | --: | --- |");

@@ -13,7 +13,7 @@ use crate::{HashMap, HashSet};
 /// The chance that any of the shares compared is called changed when none has.
 const FALSE_ALARMS: f64 = 0.01;
 /// The standard errors that chance exceeds once in 200 times, either way. The whole is one test.
-const WHOLE_ERRORS: f64 = 2.81;
+pub(crate) const WHOLE_ERRORS: f64 = 2.81;
 /// Shares of broken stacks that differ by this many points move total shares by as much.
 const UNLIKE_STACKS: f64 = 5.0;
 /// What compilers add to the name of a part or a copy of a function, before any number.
@@ -43,13 +43,13 @@ pub struct Comparison {
     pub(crate) timing: Result<Timing, NoTime>,
     pub(crate) gate: Option<Gate>,
     /// The names that are the kernel's in either profile.
-    pub(super) kernel_names: HashSet<Arc<str>>,
+    pub(crate) kernel_names: HashSet<Arc<str>>,
     /// The percentage of samples whose stack has no callers, or is known to be cut short.
     short_stacks: [f64; 2],
     /// The number of equal samples that would be as noisy as these, whose periods may differ.
-    effective: [f64; 2],
+    pub(crate) effective: [f64; 2],
     /// How many standard errors a change must exceed.
-    threshold: f64,
+    pub(crate) threshold: f64,
 }
 
 /// A share in both profiles, in percent, or a time.

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use crate::model::{
     Entry, Function, FunctionId, Functions, NO_PID, Profile, UnwindEnd, Verdict, View, Weight,
 };
-use crate::{HashMap, IndexMap};
+use crate::{HashMap, HashSet, IndexMap};
 
 /// What samples can be grouped by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,12 +66,20 @@ pub struct Grouper<'a> {
     profile: &'a Profile,
     view: View,
     process_names: OnceCell<HashMap<u32, &'a str>>,
+    /// The processes with a thread of another name than their own.
+    with_named_threads: OnceCell<HashSet<u32>>,
     known: HashMap<(&'static str, usize), Option<FunctionId>>,
 }
 
 impl Profile {
     pub fn grouper(&self, view: View) -> Grouper<'_> {
-        Grouper { profile: self, view, process_names: OnceCell::new(), known: HashMap::default() }
+        Grouper {
+            profile: self,
+            view,
+            process_names: OnceCell::new(),
+            with_named_threads: OnceCell::new(),
+            known: HashMap::default(),
+        }
     }
 
     /// Samples carry only their thread's name. A process goes by that of its main thread, whose
@@ -86,6 +94,7 @@ impl Profile {
             let (task, mut frames) = (self.task(entry), tables.frames_of(entry.repaired));
             let is_whole = entry.unwind == Some(UnwindEnd::Whole);
             let (rank, name) = match is_whole.then(|| frames.next_back().and_then(program)) {
+                _ if task.tid == Some(task.pid) => (3, &*task.comm),
                 Some(Some(_)) => (2, &*task.comm),
                 Some(None) if let Some(program) = frames.find_map(program) => (1, program),
                 _ => (0, &*task.comm),
@@ -98,6 +107,23 @@ impl Profile {
 }
 
 impl Grouper<'_> {
+    /// The process, and under it the thread's name if that tells more.
+    pub(crate) fn process_roots(
+        &mut self,
+        entry: &Entry,
+        functions: &mut Functions,
+    ) -> [Option<FunctionId>; 2] {
+        let (profile, pid) = (self.profile, self.profile.task(entry).pid);
+        let with_named_threads = self.with_named_threads.get_or_init(|| {
+            let names = self.process_names.get_or_init(|| profile.process_names());
+            let tasks = profile.entries.keys().map(|entry| profile.task(entry));
+            tasks.filter(|task| names[&task.pid] != &*task.comm).map(|task| task.pid).collect()
+        });
+        let names_thread = pid == NO_PID || with_named_threads.contains(&pid);
+        let thread = self.label(Group::Thread, entry, functions).filter(|_| names_thread);
+        [self.label(Group::Process, entry, functions), thread]
+    }
+
     /// `None` where the profile does not say.
     pub fn label(
         &mut self,

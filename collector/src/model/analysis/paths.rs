@@ -4,11 +4,9 @@
 
 use std::hash::BuildHasher;
 
+use super::tracer::Tracer;
 use crate::IndexMap;
-use crate::model::{
-    Entry, Function, FunctionId, Functions, Group, Profile, Totals, Verdict, View, WaitState,
-    Weight,
-};
+use crate::model::{Entry, FunctionId, Functions, Group, Profile, Totals, Verdict, View, Weight};
 
 /// With fewer entries, a second pass over them saves no memory that matters.
 const MANY_ENTRIES: usize = 1 << 14;
@@ -80,7 +78,18 @@ impl Tally {
 
 impl Paths {
     pub fn new(profile: &Profile, functions: &mut Functions, selection: Selection) -> Self {
-        Self::cut(profile, functions, selection, <[Step]>::len)
+        Self::cut(profile, functions, Tracer::new(profile, selection), <[Step]>::len)
+    }
+
+    /// Under each process, in place of the selection's roots.
+    pub(crate) fn by_process(
+        profile: &Profile,
+        functions: &mut Functions,
+        selection: Selection,
+    ) -> Self {
+        let mut tracer = Tracer::new(profile, selection);
+        tracer.is_by_process = true;
+        Self::cut(profile, functions, tracer, <[Step]>::len)
     }
 
     /// Gives the same nodes as [`Self::new`] wherever `is_shown` holds for their amount. Other paths
@@ -101,12 +110,12 @@ impl Paths {
             *hash = hasher.hash_one((*hash, step.function));
             Some(*hash as usize % PREFIX_COUNTERS)
         };
-        Self::visit(profile, functions, selection, |steps, tally| {
+        Self::visit(profile, functions, Tracer::new(profile, selection), |steps, tally| {
             for counter in steps.iter().scan(0, extend) {
                 amounts[counter] = amounts[counter].saturating_add(tally.amount);
             }
         });
-        Self::cut(profile, functions, selection, |steps| {
+        Self::cut(profile, functions, Tracer::new(profile, selection), |steps| {
             let hidden =
                 steps.iter().scan(0, extend).position(|counter| !is_shown(amounts[counter]));
             hidden.map_or(steps.len(), |position| position + 1)
@@ -116,11 +125,11 @@ impl Paths {
     fn cut(
         profile: &Profile,
         functions: &mut Functions,
-        selection: Selection,
+        tracer: Tracer,
         length: impl Fn(&[Step]) -> usize,
     ) -> Self {
         let mut paths = IndexMap::<Box<[Step]>, Tally>::default();
-        Self::visit(profile, functions, selection, |steps, tally| {
+        Self::visit(profile, functions, tracer, |steps, tally| {
             let steps = &steps[..length(steps)];
             match paths.get_mut(steps) {
                 Some(sum) => *sum += tally,
@@ -133,36 +142,15 @@ impl Paths {
     fn visit(
         profile: &Profile,
         functions: &mut Functions,
-        selection: Selection,
+        mut tracer: Tracer,
         mut visit: impl FnMut(&[Step], Tally),
     ) {
-        let totals = profile.totals(selection.event);
-        let mut grouper = profile.grouper(selection.view);
-        let (mut steps, mut states) = (Vec::new(), [None; WaitState::ALL.len()]);
-        for (entry, weight) in profile.entries_of(selection.event) {
-            if !selection.idle && profile.is_idle(entry) {
-                continue;
+        let Selection { event, idle, .. } = tracer.selection;
+        let totals = profile.totals(event);
+        for (entry, weight) in profile.entries_of(event) {
+            if idle || !profile.is_idle(entry) {
+                visit(tracer.steps(entry, functions), Tally::of(entry, weight, &totals));
             }
-            steps.clear();
-            let roots = selection.roots.iter();
-            let labels = roots.filter_map(|group| grouper.label(*group, entry, functions));
-            steps.extend(labels.map(|function| Step { function, inferred: false }));
-            let roots = steps.len();
-            for frame in profile.tables.frames_of(entry.stack(selection.view)).rev() {
-                let inferred = profile.tables.frames[frame].inferred;
-                let run = functions.of(frame);
-                let shown = if selection.inlined { run } else { &run[..1] };
-                steps.extend(shown.iter().map(|&function| Step { function, inferred }));
-            }
-            if let Some(wait) = entry.wait {
-                let mark = || functions.table.intern(Function::group(wait.state.mark()));
-                let function = *states[wait.state as usize].get_or_insert_with(mark);
-                steps.push(Step { function, inferred: false });
-            }
-            if selection.leaf_first {
-                steps[roots..].reverse();
-            }
-            visit(&steps, Tally::of(entry, weight, &totals));
         }
     }
 
@@ -188,6 +176,10 @@ impl<'a> Branch<'a> {
     /// `None` for the root.
     pub fn function(&self) -> Option<FunctionId> {
         Some(self.paths.first()?.0[self.depth.checked_sub(1)?].function)
+    }
+
+    pub(crate) fn paths(&self) -> &'a [Path] {
+        self.paths
     }
 
     /// The paths that end here.

@@ -46,11 +46,11 @@ pub(crate) struct Timing {
     /// The part of each profile's time that is an estimate, because its samples are missing.
     pub missing: [f64; 2],
     /// The time for each unit of amount.
-    scales: [f64; 2],
+    pub scales: [f64; 2],
     /// The time that one sample stands for.
-    steps: [f64; 2],
+    pub steps: [f64; 2],
     /// The same for the whole, which is exact even where only some waits got a stack.
-    whole_steps: [f64; 2],
+    pub whole_steps: [f64; 2],
 }
 
 impl Timing {

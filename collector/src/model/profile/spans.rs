@@ -73,6 +73,24 @@ impl Profile {
         self.origin.ran_to_end = false;
     }
 
+    /// Makes it the profile of `span` alone, a part of [`Origin::span`](crate::model::Origin).
+    /// Losses have no times, so all of them stay.
+    pub(crate) fn cut_to(&mut self, span: &Range<u64>) {
+        let periods = |it: &Self| Vec::from_iter(it.all_totals().map(|it| it.1.weight.period));
+        let (whole, events, before) = (self.origin.span(), self.events.clone(), periods(self));
+        let offsets = span.start.saturating_sub(whole.start)..span.end.saturating_sub(whole.start);
+        self.retain_spans(std::slice::from_ref(&offsets));
+        let after = periods(self);
+        self.events = events;
+        for (event, (before, after)) in self.events.iter_mut().zip(before.into_iter().zip(after)) {
+            event.count = event.count.map(|count| scaled(count, after, before));
+            for time in [&mut event.enabled_ns, &mut event.multiplexed_ns, &mut event.throttled_ns]
+            {
+                *time = scaled(*time, length(span), length(&whole));
+            }
+        }
+    }
+
     /// Drops the entries that get none, and counts what is left out as a filter does.
     fn set_weights(&mut self, sums: &[Weight]) {
         let mut emptied = crate::HashSet::default();

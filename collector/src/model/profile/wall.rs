@@ -22,11 +22,15 @@ impl Profile {
         }
         let (origin, tables) = (self.origin.clone(), self.tables.clone());
         let mut wall = Self { origin, events: vec![event], tables, ..Self::default() };
-        for (entry, weight) in parts.iter().flat_map(|event| self.entries_of(*event)) {
-            if !self.is_idle(entry) {
-                wall.add(Entry { event: 0, ..*entry }, weight);
+        let mut places = vec![None; self.entries.len()];
+        for event in parts {
+            for ((entry, weight), place) in self.entries.iter().zip(&mut places) {
+                if entry.event == event && !self.is_idle(entry) {
+                    *place = Some(wall.add(Entry { event: 0, ..*entry }, *weight) as u32);
+                }
             }
         }
+        wall.timeline.merge(&self.timeline, |item| places[item]);
         Some(wall)
     }
 

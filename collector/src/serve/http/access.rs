@@ -55,7 +55,11 @@ impl Access {
                 }
                 match text(header::AUTHORIZATION).and_then(offered_token) {
                     Some(offered) if offered.ct_eq(token).into() => Ok(()),
-                    _ => Err(Refusal::new(
+                    Some(_) => Err(Refusal::new(
+                        StatusCode::UNAUTHORIZED,
+                        "that token is wrong: send the one in the server's --token-file",
+                    )),
+                    None => Err(Refusal::new(
                         StatusCode::UNAUTHORIZED,
                         "send the token as `Authorization: Bearer TOKEN`, or as any user's password",
                     )),

@@ -1,13 +1,12 @@
 //! Connections, and the limits on them. Each carries one request.
 
 mod access;
-mod choices;
-mod page;
+mod period;
 mod query;
 mod refusal;
 mod routes;
+mod selected;
 mod stream;
-mod summary;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

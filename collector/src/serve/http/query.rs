@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::period::{Times, parse_time};
 use super::refusal::Refusal;
 use crate::format::Options;
 use crate::model::{Filter, Group, Verdict, View};
@@ -13,8 +14,7 @@ const MAX_PARAMETERS: usize = 32;
 
 #[derive(Debug, Default)]
 pub struct Query {
-    pub seconds: Option<Duration>,
-    pub last: Option<Duration>,
+    pub times: Times,
     pub format: Option<Format>,
     pub filter: Filter,
     pub options: Options,
@@ -42,8 +42,10 @@ impl Query {
 
     fn set(&mut self, name: &str, value: String) -> Result<(), String> {
         match name {
-            "seconds" => self.seconds = seconds(&value)?,
-            "last" => self.last = Some(parse_duration(&value)?),
+            "seconds" => self.times.seconds = seconds(&value)?,
+            "last" => self.times.last = Some(parse_duration(&value)?),
+            "from" => self.times.from = Some(parse_time(&value)?),
+            "to" => self.times.to = Some(parse_time(&value)?),
             "format" => self.format = Some(format(&value)?),
             "stacks" => self.options.view = view(&value)?,
             "group_by" => self.options.group_by.insert(0, group(&value)?),
@@ -76,6 +78,9 @@ fn format(text: &str) -> Result<Format, String> {
         ("svg", Format::Svg),
         ("json", Format::Json),
         ("folded", Format::Folded),
+        ("html", Format::Html),
+        ("speedscope", Format::Speedscope),
+        ("firefox", Format::Firefox),
     ];
     let found = formats.iter().find(|(name, _)| *name == text);
     found.map(|(_, format)| *format).ok_or_else(|| one_of(formats.map(|(name, _)| name)))
@@ -115,12 +120,12 @@ mod tests {
     #[test]
     fn parameters_are_read_as_go_reads_them() {
         let query = parse("seconds=14&seconds=9&debug=1&pid=&comm=a&comm=b").unwrap();
-        assert_eq!(query.seconds, Some(Duration::from_secs(14)));
+        assert_eq!(query.times.seconds, Some(Duration::from_secs(14)));
         assert_eq!((query.filter.pids.len(), query.filter.comms.len()), (0, 2));
         assert_eq!(parse("pid=1,2&pid=3").unwrap().filter.pids.len(), 3);
         let filter = parse("tid=1,2&exclude=pause").unwrap().filter;
         assert_eq!((filter.tids.len(), filter.excluded), (2, vec!["pause".into()]));
-        assert_eq!(parse("seconds=0").unwrap().seconds, None);
+        assert_eq!(parse("seconds=0").unwrap().times.seconds, None);
     }
 
     #[test]

@@ -34,8 +34,7 @@ impl IntoResponse for Refusal {
         add(HeaderName::from_static("x-go-pprof"), "1");
         match status {
             StatusCode::UNAUTHORIZED => {
-                add(header::WWW_AUTHENTICATE, r#"Bearer realm="collector""#);
-                add(header::WWW_AUTHENTICATE, r#"Basic realm="collector""#);
+                add(header::WWW_AUTHENTICATE, r#"Bearer realm="collector""#)
             }
             StatusCode::TOO_MANY_REQUESTS => add(header::RETRY_AFTER, "5"),
             _ => {}

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{self, MatchedPath, Request, State};
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -15,19 +15,20 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use super::access::Access;
-use super::page::Page;
+use super::period::Period;
 use super::query::Query;
 use super::refusal::Refusal;
+use super::selected::Selected;
 use super::stream;
-use crate::serve::history::Slice;
 use crate::serve::metrics::{READERS, REQUESTS};
 use crate::serve::{ServerArgs, Shared};
 use crate::view::Format;
+use crate::view::viewer::{self, Data, Page};
 
 const DEFAULT_SECONDS: Duration = Duration::from_secs(30);
+const DEFAULT_PAGE: Duration = Duration::from_secs(15 * 60);
 /// How long a request waits for the latest samples to be named.
 const PROFILE_PATIENCE: Duration = Duration::from_secs(60);
-const PAGE_PATIENCE: Duration = Duration::from_secs(10);
 const METRICS_PATIENCE: Duration = Duration::from_secs(2);
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 /// By then the maps are full, and samples are being lost.
@@ -62,6 +63,7 @@ pub fn router(shared: Arc<Shared>, access: Access, args: &ServerArgs) -> Router 
     });
     Router::new()
         .route("/", get(page))
+        .route("/viewer-data", get(viewer_data))
         .route("/debug/pprof/profile", get(profile))
         .route("/metrics", get(metrics))
         .route_layer(middleware::from_fn_with_state(Arc::clone(&app), guard))
@@ -76,8 +78,32 @@ pub fn router(shared: Arc<Shared>, access: Access, args: &ServerArgs) -> Router 
 }
 
 async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Answer {
-    app.access.check(request.headers())?;
-    Ok(next.run(request).await)
+    let mut response = match app.access.check(request.headers()) {
+        Ok(()) => return Ok(next.run(request).await),
+        Err(refusal @ Refusal(StatusCode::UNAUTHORIZED, _)) => refusal.into_response(),
+        Err(refusal) => return Err(refusal),
+    };
+    // Offered `Basic` after a wrong token, a browser would ask again without a word.
+    let was_wrong = request.headers().contains_key(header::AUTHORIZATION);
+    if !was_wrong {
+        let basic = HeaderValue::from_static(r#"Basic realm="collector""#);
+        response.headers_mut().append(header::WWW_AUTHENTICATE, basic);
+    }
+    let accepted = request.headers().get(header::ACCEPT).and_then(|value| value.to_str().ok());
+    if request.uri().path() == "/" && accepted.is_some_and(|it| it.contains("text/html")) {
+        let mut html = Vec::new();
+        Page::Locked { was_wrong }.write(&mut html).map_err(Refusal::internal)?;
+        response.headers_mut().remove(header::CONTENT_TYPE);
+        return Ok((response.into_parts().0, page_headers(), html).into_response());
+    }
+    Ok(response)
+}
+
+fn page_headers() -> [(HeaderName, String); 2] {
+    [
+        (header::CONTENT_TYPE, "text/html; charset=utf-8".into()),
+        (header::CONTENT_SECURITY_POLICY, viewer::security_policy(true)),
+    ]
 }
 
 /// Nothing that a client sent goes into a label or the log.
@@ -106,38 +132,38 @@ impl App {
         })
     }
 
-    /// What is there is better than nothing, so it may come with a notice that it is not all.
-    async fn last(&self, duration: Duration) -> (Vec<Slice>, Option<String>) {
-        let late = timeout(PAGE_PATIENCE, self.shared.catch_up()).await.err();
-        let notice = "The latest samples are missing: they are still being named.";
-        (self.shared.history.last(duration), late.map(|_| notice.into()))
+    async fn select(&self, period: Period) -> Result<Selected, Refusal> {
+        match period {
+            Period::Next(duration) => self.next(duration).await,
+            Period::Last(duration) => Ok(Selected::last(&self.shared, duration).await),
+            Period::Between(span) => Ok(Selected::between(&self.shared, span).await),
+        }
     }
 
-    async fn next(&self, asked: Option<Duration>) -> Result<Vec<Slice>, Refusal> {
+    async fn next(&self, duration: Duration) -> Result<Selected, Refusal> {
         let longest = self.args.max_duration;
-        let duration = asked.unwrap_or(DEFAULT_SECONDS.min(longest));
         if duration > longest {
             let seconds = longest.as_secs();
             let reason = format!("seconds: give at most {seconds}, or raise --max-duration");
             return Err(Refusal::bad_request(reason));
         }
         let slices = timeout(duration + PROFILE_PATIENCE, self.shared.next(duration)).await;
-        slices.map_err(|_| unavailable("naming the samples takes too long"))
+        slices.map(Selected::of).map_err(|_| unavailable("naming the samples takes too long"))
     }
 
     async fn render(
         &self,
         place: OwnedSemaphorePermit,
-        slices: Vec<Slice>,
-        work: impl FnOnce(&[Slice], &mut dyn Write) -> anyhow::Result<()> + Send + 'static,
+        selected: Selected,
+        work: impl FnOnce(Selected, &mut dyn Write) -> anyhow::Result<()> + Send + 'static,
     ) -> Result<Body, Refusal> {
-        let is_large = slices.iter().map(Slice::size).sum::<usize>() > LARGE;
+        let is_large = selected.size() > LARGE;
         let large = Arc::clone(&self.large_renderer).acquire_many_owned(is_large.into()).await;
         let turns = (large, Arc::clone(&self.renderers).acquire_owned().await);
         let (mut writer, start, mut reader) = stream::channel(&self.room, place);
         // The work goes on for a while if the client leaves, so it holds the permits.
         tokio::task::spawn_blocking(move || {
-            let result = work(&slices, &mut writer);
+            let result = work(selected, &mut writer);
             crate::sys::allocator::return_free_memory();
             writer.finish(result);
             drop(turns);
@@ -148,19 +174,20 @@ impl App {
 }
 
 async fn profile(State(app): State<Arc<App>>, parameters: Parameters) -> Answer {
-    let Query { seconds, last, format, filter, options } = Query::parse(parameters.0)?;
+    let Query { times, format, filter, options } = Query::parse(parameters.0)?;
+    let period = times.period().map_err(Refusal::bad_request)?;
+    let period = period.unwrap_or(Period::Next(DEFAULT_SECONDS.min(app.args.max_duration)));
     let (format, place) = (format.unwrap_or(Format::Pprof), app.admit()?);
-    let (slices, notice) = match (seconds, last) {
-        (Some(_), Some(_)) => return Err(Refusal::bad_request("give seconds or last, not both")),
-        (None, Some(last)) => app.last(last).await,
-        (seconds, None) => (app.next(seconds).await?, None),
-    };
-    if slices.is_empty() {
-        return Err(unavailable("no samples are ready: the server is starting or stopping"));
+    let is_dated = matches!(period, Period::Between(_));
+    let selected = app.select(period).await?;
+    if selected.slices.is_empty() {
+        return Err(match is_dated && !selected.notices.is_empty() {
+            true => Refusal::new(StatusCode::NOT_FOUND, selected.notices.join(" ")),
+            false => unavailable("no samples are ready: the server is starting or stopping"),
+        });
     }
-    let work = move |slices: &[Slice], out: &mut dyn Write| {
-        let mut profile = Slice::merge(slices, &filter, |_| ())?;
-        profile.notices.extend(notice);
+    let work = move |selected: Selected, out: &mut dyn Write| {
+        let mut profile = selected.profile(&filter, is_dated)?;
         // A store would show an idle CPU as one that burns its time.
         if !options.idle && profile.entries.keys().any(|entry| profile.is_idle(entry)) {
             profile.retain_entries(|_, task| task.pid != 0);
@@ -173,23 +200,41 @@ async fn profile(State(app): State<Arc<App>>, parameters: Parameters) -> Answer 
         Format::Svg => ("image/svg+xml", "inline"),
         Format::Json => ("application/json", "inline"),
         Format::Folded => ("text/plain; charset=utf-8", "inline"),
+        Format::Html => ("text/html; charset=utf-8", r#"attachment; filename="profile.html""#),
+        Format::Speedscope => {
+            ("application/json", r#"attachment; filename="profile.speedscope.json""#)
+        }
+        Format::Firefox => ("application/json", r#"attachment; filename="profile.firefox.json""#),
     };
     let headers = [(header::CONTENT_TYPE, kind), (header::CONTENT_DISPOSITION, disposition)];
-    Ok((headers, app.render(place, slices, work).await?).into_response())
+    Ok((headers, app.render(place, selected, work).await?).into_response())
 }
 
 async fn page(State(app): State<Arc<App>>, parameters: Parameters) -> Answer {
-    let page = Page::new(Query::parse(parameters.0)?, app.args.retain);
+    let body = for_viewer(&app, parameters, |data, out| Page::Served(data).write(out)).await?;
+    Ok((page_headers(), body).into_response())
+}
+
+/// What the page fetches when its time or its filters change.
+async fn viewer_data(State(app): State<Arc<App>>, parameters: Parameters) -> Answer {
+    let body = for_viewer(&app, parameters, Data::write_gzipped).await?;
+    Ok(([(header::CONTENT_TYPE, "application/gzip")], body).into_response())
+}
+
+async fn for_viewer(
+    app: &App,
+    parameters: Parameters,
+    write: fn(&Data, &mut dyn Write) -> std::io::Result<()>,
+) -> Result<Body, Refusal> {
+    let Query { mut times, filter, options, .. } = Query::parse(parameters.0)?;
+    times.seconds = None;
+    let period = times.period().map_err(Refusal::bad_request)?;
     let place = app.admit()?;
-    let headers = [
-        (header::CONTENT_TYPE, "text/html; charset=utf-8".into()),
-        (header::CONTENT_SECURITY_POLICY, page.security_policy()),
-    ];
-    let (slices, notice) = app.last(page.last).await;
-    let work = move |slices: &[Slice], out: &mut dyn Write| {
-        Ok(out.write_all(&page.render(slices, notice)?)?)
+    let selected = app.select(period.unwrap_or(Period::Last(DEFAULT_PAGE))).await?;
+    let work = move |selected: Selected, out: &mut dyn Write| {
+        Ok(write(&Data::of_profile(&selected.profile(&filter, false)?, &options), out)?)
     };
-    Ok((headers, app.render(place, slices, work).await?).into_response())
+    app.render(place, selected, work).await
 }
 
 async fn metrics(State(app): State<Arc<App>>) -> Response {

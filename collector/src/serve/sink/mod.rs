@@ -54,7 +54,7 @@ pub async fn run(shared: Arc<Shared>, directory: Directory, interval: Duration) 
 
 fn save(slices: &[Slice], directory: &Directory, shared: &Shared) {
     let write = || -> Result<u64> {
-        let (profile, mut content) = (Slice::merge(slices, &Filter::default(), |_| ())?, vec![]);
+        let (profile, mut content) = (Slice::merge(slices, &Filter::default())?, vec![]);
         pprof::write(&profile, View::Repaired, &mut content)?;
         directory.add(profile.origin.started.unwrap_or_else(SystemTime::now), &content)
     };

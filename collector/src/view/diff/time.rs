@@ -9,7 +9,7 @@ use crate::view::report::page::{PLAIN, Page, WARNING};
 /// Less than this is the unfinished last period of each task, and not worth a line.
 const NOTABLE_MISSING: f64 = 0.02;
 
-pub(super) fn heading(comparison: &Comparison) -> String {
+pub(crate) fn heading(comparison: &Comparison) -> String {
     let event = comparison.events.iter().find(|name| *name != "samples");
     match (&comparison.timing, event) {
         (Ok(timing), Some(event)) => {

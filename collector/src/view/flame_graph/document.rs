@@ -31,6 +31,8 @@ pub struct Graph {
     pub caption: String,
     /// Parents first, and from left to right.
     pub blocks: Vec<Block>,
+    /// See [`super::undrawn::describe`].
+    pub undrawn: Option<String>,
 }
 
 #[derive(Default)]
@@ -81,10 +83,11 @@ impl Document {
             out,
             r##"<g id="header"><rect width="100%" height="{HEADER}" fill="#fff"/>
 <svg x="1%" width="76%" height="28"><text id="title" y="21">{}</text></svg>
-<text id="unzoom" class="button hidden" x="99%" dx="-70" y="21">Reset zoom</text>
-<text id="search" class="button hidden" x="99%" y="21">Search</text>
+<text id="unzoom" class="button hidden" x="99%" dx="-130" y="21" tabindex="0" role="button">Reset zoom</text>
+<text id="leaf" class="button hidden" x="99%" dx="-56" y="21" tabindex="0" role="button">Go to leaf</text>
+<text id="search" class="button hidden" x="99%" y="21" tabindex="0" role="button">Search</text>
 <text id="matched" x="99%" y="46"></text>
-<text id="details" x="1%" y="68"></text>
+<text id="details" x="1%" y="68" aria-live="polite"></text>
 <svg id="legend" x="1%">"##,
             markup(&self.title),
         )?;
@@ -114,12 +117,15 @@ impl Graph {
     fn write(&self, top: usize, out: &mut dyn Write) -> io::Result<()> {
         let bottom = top + self.rows() * ROW;
         writeln!(out, r#"<g class="graph">"#)?;
+        if let Some(undrawn) = &self.undrawn {
+            writeln!(out, r#"<metadata>{undrawn}</metadata>"#)?;
+        }
         for block in &self.blocks {
             block.write(bottom - (block.depth + 1) * ROW, out)?;
         }
         let mut caption = markup(&self.caption);
-        if self.blocks.len() == super::layout::MAX_NODES {
-            caption += "; the narrowest frames are left out";
+        if self.undrawn.is_some() {
+            caption += "; the narrowest and deepest frames are left out";
         }
         writeln!(out, r#"<text class="caption" x="1%" y="{}">{caption}</text></g>"#, bottom + ROW)
     }

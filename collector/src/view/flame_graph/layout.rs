@@ -7,7 +7,7 @@ use crate::HashMap;
 use crate::model::{Branch, Function, Table};
 
 /// Beyond this many, the narrowest frames are left out to keep the page quick.
-pub const MAX_NODES: usize = 12_000;
+const MAX_NODES: usize = 12_000;
 const MAX_DEPTH: usize = 1024;
 
 pub struct Node<'a> {

@@ -2,6 +2,7 @@
 
 mod document;
 mod layout;
+mod undrawn;
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -27,23 +28,25 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
     let visible = options.visible(profile);
     let profile = &*visible.for_stacks();
     let mut functions = Functions::new(&profile.tables);
-    let roots = options.roots();
+    let roots = options.chosen_roots();
     let mut graphs = Vec::new();
     for (index, totals) in profile.all_totals().filter(|(_, totals)| totals.weight.samples > 0) {
-        let paths = Paths::new(
-            profile,
-            &mut functions,
-            Selection { roots: &roots, ..options.selection(index) },
-        );
+        let selection = options.selection(index);
+        let paths = match &roots {
+            Some(roots) => Paths::new(profile, &mut functions, Selection { roots, ..selection }),
+            None => Paths::by_process(profile, &mut functions, selection),
+        };
         let root = paths.root();
-        let blocks = layout(&functions.table, root, None).into_iter();
+        let nodes = layout(&functions.table, root, None);
         let event = &profile.events[usize::from(index)];
         let is_timed = event.unit == Unit::Nanoseconds && !event.is_clock();
-        let blocks =
-            blocks.map(|node| profile_block(&node, &functions.table, root.total.amount, is_timed));
+        let blocks = nodes
+            .iter()
+            .map(|node| profile_block(node, &functions.table, root.total.amount, is_timed));
         graphs.push(Graph {
             caption: caption(profile, options, index, &totals),
             blocks: blocks.collect(),
+            undrawn: undrawn::describe(&nodes, &functions.table)?,
         });
     }
     let key = |label, fill: &str| Key { label, fill: fill.into(), class: "" };
@@ -71,12 +74,14 @@ pub fn write_diff(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
             Err(_) => "share",
         };
         let samples = diff::samples(comparison, side);
-        Graph {
+        Ok(Graph {
+            undrawn: undrawn::describe(&nodes, &comparison.functions)?,
             caption: format!("Widths from {label}, {name}: {samples}; colours by {colours}"),
             blocks: nodes.iter().map(|node| diff_block(node, comparison, side)).collect(),
-        }
+        })
     };
-    let graphs = diff.comparisons.iter().flat_map(|it| [graph(it, 1), graph(it, 0)]).collect();
+    let graphs = diff.comparisons.iter().flat_map(|it| [graph(it, 1), graph(it, 0)]);
+    let graphs = graphs.collect::<io::Result<_>>()?;
     let legend = [
         ("grew", change_colour(20.0)),
         ("shrank", change_colour(-20.0)),

@@ -1,22 +1,48 @@
 //! How far the samples on the page can be trusted: their skid, their losses and their stacks.
 
-use crate::model::{Event, Profile, Totals, UnwindEnd, percent};
-use crate::text::{counted, markup, thousands};
+use serde::Serialize;
 
-pub fn html(profile: &Profile) -> String {
+use super::data::Header;
+use crate::model::{Event, Profile, Totals, UnwindEnd, percent};
+use crate::text::{counted, markup, printable, thousands};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Summary {
+    event: String,
+    samples: String,
+    skid: String,
+    losses: String,
+    stacks: String,
+    lost_samples: u64,
+}
+
+impl Summary {
+    pub fn of_events(profile: &Profile) -> Vec<Self> {
+        let describe = |((_, totals), event): (_, &Event)| Self {
+            event: printable(&event.name).into(),
+            samples: samples(&totals),
+            skid: skid(&totals),
+            losses: printable(&losses(event)).into(),
+            stacks: stacks(&totals),
+            lost_samples: event.lost_samples(),
+        };
+        profile.all_totals().zip(&profile.events).map(describe).collect()
+    }
+}
+
+/// For where scripts do not run, as in a ticket's preview.
+pub(super) fn html(header: &Header) -> String {
     let mut html = String::from(
-        "<table id=summary><tr><th>Event<th>Samples<th>Skid<th>Lost samples<th>User stacks\n",
+        "<p>The viewer needs JavaScript. If this is a preview, download the file and open it.\n\
+         <table><tr><th>Event<th>Samples<th>Skid<th>Lost samples<th>User stacks\n",
     );
-    for ((_, totals), event) in profile.all_totals().zip(&profile.events) {
-        let cell = |text: String| format!("<td>{}", markup(&text));
-        let lost = markup(&losses(event));
+    for Summary { event, samples, skid, losses, stacks, .. } in &header.summaries {
         html += "<tr>";
-        html.extend([event.name.clone(), samples(&totals), skid(&totals)].map(cell));
-        html += &format!("<td{}>{lost}", if event.lost_samples() > 0 { " class=bad" } else { "" });
-        html += &cell(stacks(&totals));
+        html.extend([event, samples, skid, losses, stacks].map(|it| format!("<td>{}", markup(it))));
     }
     html += "</table>\n";
-    html.extend(profile.notices.iter().map(|it| format!("<p class=bad>{}</p>\n", markup(it))));
+    html.extend(header.notices.iter().map(|notice| format!("<p>{}\n", markup(notice))));
     html
 }
 
