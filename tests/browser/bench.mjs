@@ -21,7 +21,7 @@ async function measure(queries) {
   const [canvas, input] = ["canvas", "[type=search]"].map((it) => document.querySelector(it));
   const [zooms, searches] = [[], []];
   const { x, y, width } = canvas.getBoundingClientRect();
-  for (const depth of [2, 4, 7, 10, 3, 0]) {
+  for (const depth of [2, 4, 6, 7, 3, 0]) {
     const point = { clientX: x + width * 0.4, clientY: y + 19 * depth + 9 };
     zooms.push(await time(canvas, new MouseEvent("click", point)));
   }

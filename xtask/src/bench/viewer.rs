@@ -24,7 +24,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     bench.build("workloads/many_stacks.c")?;
     fs::write(bench.file("random.folded"), random_stacks()?)?;
     bench.cost(&[
-        "collector run -q -e cpu-clock -F 9999 -o recorded.html -o recorded.folded -- ./many_stacks 6 2 27",
+        "collector run -q -e cpu-clock -F 9999 -o recorded.html -o recorded.folded -- ./many_stacks 7 2 27",
         "collector report -q random.folded -o random.html",
     ])?;
     println!("\n| profile | stacks | MB | browser | open, ms | slowest zoom | slowest search |");

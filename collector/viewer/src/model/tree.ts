@@ -33,6 +33,8 @@ export class Tree {
   /** By row. */
   private readonly starts: Uint32Array;
   private readonly hashes: Uint32Array;
+  /** A stack for each name that was given, which spares the search for it. */
+  private readonly named = new Map<string, number>();
 
   constructor(profile: Profile, measure: Measure, stacks: string, rootKeys: string, isInverted: boolean) {
     const [paths, roots] = [pathsOf(profile, stacks), findRoots(profile, rootKeys)];
@@ -144,13 +146,15 @@ export class Tree {
 
   /** A short name for the URL, which holds for other times and filters too. */
   name(node: Node): string {
-    return node.depth ? `${node.depth}.${this.hash(node.first, node.depth).toString(36)}` : "";
+    const name = node.depth ? `${node.depth}.${this.hash(node.first, node.depth).toString(36)}` : "";
+    this.named.set(name, node.first);
+    return name;
   }
 
   /** The lineage of the node of that name, or else the root alone. */
   find(name: string): Node[] {
     const [depth, hash] = name.split(".").map((part, index) => Number.parseInt(part, index ? 36 : 10));
-    for (let stack = 0; depth > 0 && stack < this.rows.length; stack++) {
+    for (let stack = this.named.get(name) ?? 0; depth > 0 && stack < this.rows.length; stack++) {
       if (this.length(stack) >= depth && this.hash(stack, depth) === hash) return this.lineage(stack, depth);
     }
     return [this.root];
