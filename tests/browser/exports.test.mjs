@@ -14,7 +14,7 @@ const read = (name) => JSON.parse(readFileSync(join(folder, name)));
 const outputs = (name) => `-q -o ${name}.json -o ${name}.speedscope.json -o ${name}.firefox.json`;
 
 build("phases.c", "phases");
-fromFolded("hostile", [`main;guess [inferred];${HOSTILE} 3`, "main 1"]);
+fromFolded("hostile", [`main;guess [inferred];${HOSTILE} 15000000000`, "main 5000000000"]);
 collector(`run -e cpu-clock ${outputs("cpu")} -- ./phases worker 0.3 calm 0.5 spike 0.5`);
 collector(`run -e cpu-clock --wall ${outputs("wall")} -- ./phases calm 0.5 nap 1`);
 collector(`report ${outputs("precise")} -e cycles`, FIXTURE);
@@ -63,6 +63,15 @@ function inFirefoxProfiler(name, use) {
     cli("stop");
   }
 }
+
+test("the Firefox Profiler's threads weigh as their periods do, and have CPU time", () => {
+  const sum = (values) => values.reduce((all, it) => all + it, 0);
+  const threads = read("cpu.firefox.json").threads.map((it) => it.samples);
+  near(sum(threads.flatMap((it) => it.threadCPUDelta)) * 1e3, period("cpu"), period("cpu") / 100);
+  const weights = threads.map((it) => sum(it.weight));
+  near(Math.min(...weights) / sum(weights), period("cpu", (it) => it.tid !== it.pid) / period("cpu"), 0.01);
+  assert.equal(read("precise.firefox.json").meta.sampleUnits, undefined);
+});
 
 test("the Firefox Profiler finds the same shares, at the same times", () => {
   const share = (ask, name) =>

@@ -81,6 +81,30 @@ inBothBrowsers({
     await user.sees("#frame", /1 sample.* needle/);
   },
 
+  async "Enter goes through the matches, the widest first"(user) {
+    await user.open("small.html");
+    await user.search("next");
+    for (const share of ["30.0%", "20.0%", "30.0%"]) {
+      await user.keys("Enter");
+      await user.sees("#frame .figures", new RegExp(`^${share}`));
+    }
+  },
+
+  async "a focus joins a function's callers, and recursion folds"(user) {
+    await user.open("small.html");
+    await user.clickAt(3, 0.1);
+    await user.click("Focus");
+    await user.pointAt(1, 0.9);
+    await user.sees("#tooltip", "50.0%, 50 samples, self 30.0% next");
+    await user.click("Fold recursion");
+    await user.open(await user.address());
+    await user.pointAt(1, 0.9);
+    await user.sees("#tooltip", "self 50.0% next");
+    await user.click("Inverted");
+    await user.pointAt(2, 0.9);
+    await user.sees("#tooltip", "30 samples parse");
+  },
+
   async "text that occurs is no pattern"(user) {
     await user.open("names.html");
     for (const [text, wanted] of [
@@ -97,15 +121,17 @@ inBothBrowsers({
   async "a long name leaves its share in sight"(user) {
     await user.open("names.html");
     await user.pointAt(2, 0.3);
-    await user.sees("#tooltip .name", LONG);
+    await user.sees("#tooltip .name", "app::Template<…>::Template<…>");
     await user.sees("#tooltip .figures", /^40.0%/);
+    await user.clickAt(2, 0.3);
+    await user.sees("#frame", LONG);
     const { left, right, top, bottom } = await user.box("#tooltip");
     assert.ok(left >= 0 && right <= 1300 && top >= 0 && bottom <= 800);
   },
 
   async "a button leads to the leaf of a deep stack"(user) {
     await user.open("deep.html");
-    await user.click("Go to the deepest frame (500)");
+    await user.click("Deepest frame (500)");
     await user.sees("#frame", "self 10.0% bottom");
     await user.open(await user.address());
     const [top, height] = await user.page.$eval(".scroller", (it) => [it.scrollTop, it.clientHeight]);
@@ -122,7 +148,7 @@ inBothBrowsers({
     assert.match(await user.address(), /zoom=2\./);
     await user.keys("Escape", "/", "e", "m", "Enter");
     await user.sees("#frame", "emit");
-    await user.keys("Tab", "Tab", "Enter");
+    await user.keys("Tab", "Tab", "Tab", "Enter");
     await user.sees("#neighbours", "Callees 20.0% next");
     await user.keys("/", "Escape");
     await user.tabTo(".functions tbody button");
@@ -133,6 +159,8 @@ inBothBrowsers({
   async "verdicts are explained, and the stacks can be switched"(user) {
     await user.open("precise.html");
     await user.sees(".trust", /consistent [\d.]+% repaired [\d.]+% torn [\d.]+%/);
+    await user.click("How far");
+    await user.sees("dl", "3.5% of the samples have an inferred frame");
     await user.sees("#frame", /of it is repaired: the program had .*; the stack is from/);
     const skid = share("precise.json", holds("[skid]"));
     assert.ok(skid > 0.5);

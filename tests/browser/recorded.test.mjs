@@ -50,7 +50,7 @@ inBothBrowsers({
     assert.equal(await user.chosen("Measure"), "wall");
     near(await user.number("#selected"), 5, 0.4);
     near(await user.search("nap"), 20, 2);
-    await user.keys("Enter", "End");
+    await user.keys("Enter", "Tab", "End");
     await user.sees("#frame", /Not a function: the thread (slept|was ready)/);
     await user.choose("Measure", "cpu-clock");
     assert.ok((await user.search("nap")) < 1);
@@ -95,13 +95,14 @@ inBothBrowsers({
     await user.sees(".frame title", /calm \([^)]* in A, [^)]* in B, within noise/);
     await user.sees(".frame title", /spike \(0[^)]* in A, 1.\d+ s in B/);
     await user.sees(".frame title", /chore \(\d+ ms in A, 0[^)]* in B/);
+    await user.sees(".caption", /Vanished, in the next graph.*(chore|work)/);
     await user.open("diff.html#view=functions");
     await user.sees(".functions tbody", /new spike .* vanished chore .* (within noise|no change) calm/);
     // The page judges noise as the command does.
     const { functions } = JSON.parse(read("diff.json")).events[0];
     const wanted = functions.filter((it) => it.total_time.significant).map((it) => it.function);
     const marked = await user.text(".functions tr:has(td:nth-child(6):is(.grew, .shrank)) .function");
-    assert.deepEqual(marked.trim().split(/ +/).sort(), wanted.sort());
+    assert.deepEqual(marked.replaceAll("(inlined)", "").trim().split(/ +/).sort(), wanted.sort());
   },
 
   async "the timeline fits a narrow window"(user) {

@@ -33,7 +33,7 @@ const began = Date.now() / 1e3;
 run("./phases", "calm", "2", "spike", "2", "calm", "2");
 // The spike is then in a slice that is no longer the newest.
 await sleep(7000);
-const { pid } = (await profile(url, "last=1m&symbol=spike")).stacks[0];
+const { pid } = (await profile(url, "last=5m&symbol=spike")).stacks[0];
 
 /** Over the middle of the spike. */
 async function dragOverSpike(user) {
@@ -76,6 +76,9 @@ inBothBrowsers({
     await user.open(url);
     await user.choose("Time", "10s");
     await user.sees("h1", /, (10.00|9.99) s$/);
+    await user.click("Functions");
+    await user.click("Now");
+    assert.equal(await user.chosen("Time"), "10s");
   },
 
   async "after Back the controls match the graph"(user) {
@@ -128,6 +131,8 @@ inBothBrowsers({
     await user.page.setExtraHTTPHeaders({});
     await user.type("[name=token]", "also-wrong");
     await user.keys("Enter");
+    await eventually(() => assert.match(user.requests.join(), /viewer-data/));
+    await user.settle();
     await user.sees("[role=alert]", "That token is wrong");
     await user.type("[name=token]", "right");
     await user.keys("Enter");

@@ -43,7 +43,7 @@ inBothBrowsers({
     await search(user, "^ne.t");
     await user.open(await user.address());
     assert.deepEqual(await widths(user, "parse", "skip", "emit"), [100, 25, 0]);
-    await user.sees("#matched", "50.0%");
+    await user.sees("#matched", "Matched as a pattern: 50.0%");
     await user.sees(".match text", /^next next next$/);
     await user.click("Reset zoom");
     assert.deepEqual(await widths(user, "parse"), [40]);
@@ -90,6 +90,8 @@ inBothBrowsers({
     await user.click("Go to leaf");
     await user.sees("#details", "bottom (10 samples");
     const [{ top, bottom }] = await frames(user, "bottom");
+    await user.keys("Home", "Enter");
+    await user.sees("#details", "all (100 samples");
     assert.ok(top >= 70 && bottom <= 800, `${top}`);
   },
 

@@ -30,7 +30,7 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
     out.write_all(br#"{"$schema":"https://www.speedscope.app/file-format-schema.json","#)?;
     out.write_all(br#""exporter":"collector","profiles":["#)?;
     let threads = threads::of(profile, &rows, options);
-    for of_event in threads.chunk_by(|left, right| std::ptr::eq(left.event, right.event)) {
+    for of_event in threads::by_event(&threads) {
         let all = (of_event.len() > 1).then(|| all_threads(of_event, &mut frames));
         for sampled in all.into_iter().chain(of_event.iter().map(|it| one_thread(it, &mut frames)))
         {

@@ -19,7 +19,6 @@ pub(super) struct Thread<'a> {
 pub(super) struct Stretch<'a> {
     /// In nanoseconds from the profile's start; empty if it keeps no times.
     pub span: Range<u64>,
-    pub buckets: u64,
     pub steps: &'a [Step],
     pub weight: Weight,
 }
@@ -49,7 +48,6 @@ pub(super) fn of<'a>(profile: &'a Profile, rows: &'a Rows, options: &Options) ->
         let span = cell.span(rows.bucket_width);
         thread.stretches.push(Stretch {
             span: span.start.saturating_sub(start)..span.end.saturating_sub(start),
-            buckets: cell.buckets.into(),
             steps: &rows.paths[row.paths[options.view as usize]],
             weight,
         });
@@ -57,6 +55,12 @@ pub(super) fn of<'a>(profile: &'a Profile, rows: &'a Rows, options: &Options) ->
     threads.values_mut().for_each(|it| it.stretches.sort_by_key(|stretch| stretch.span.start));
     threads.sort_by_cached_key(|(event, _), thread| (*event, Reverse(thread.period())));
     threads.into_values().collect()
+}
+
+pub(super) fn by_event<'a, 'b>(
+    threads: &'a [Thread<'b>],
+) -> impl Iterator<Item = &'a [Thread<'b>]> {
+    threads.chunk_by(|left, right| std::ptr::eq(left.event, right.event))
 }
 
 /// These formats have only the name to mark an inferred frame in.

@@ -52,13 +52,13 @@ impl Feed {
     }
 }
 
-/// Each slice goes into the backlog under the number of resets that came before it.
 /// The view has no use for them.
 fn without_times(mut recording: Recording) -> Recording {
     recording.timeline = Default::default();
     recording
 }
 
+/// Each slice goes into the backlog under the number of resets that came before it.
 fn sample(mut capture: Capture, mut requests: PipeReader, backlog: &Backlog) -> Result<()> {
     let (mut resets, mut length) = (0, FIRST_SLICE);
     loop {

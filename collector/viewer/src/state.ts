@@ -13,6 +13,8 @@ const KEYS = [
   "range",
   "baseline",
   "tracks",
+  "focus",
+  "recursion",
   "search",
   "zoom",
   "frame",

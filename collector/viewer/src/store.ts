@@ -14,6 +14,8 @@ export class Store {
   profile: Profile | null = null;
   isLoading = true;
   problem = "";
+  /** The `last` that the fixed times came from. */
+  lastAsked = "";
   lock: "no-token" | "wrong-token" | null = null;
   private loads = 0;
   private timer = 0;
@@ -72,7 +74,10 @@ export class Store {
     // Without the user and password that the page's own URL may have, which `fetch` refuses.
     const url = new URL(path, location.origin + location.pathname);
     const response = await fetch(url, { headers: this.token ? { Authorization: `Bearer ${this.token}` } : {} });
-    if (response.status === 401) this.lock = this.token ? "wrong-token" : "no-token";
+    if (response.status === 401) {
+      this.lock = this.token ? "wrong-token" : "no-token";
+      sessionStorage.removeItem(TOKEN);
+    }
     if (!response.ok) throw new Error(await response.text());
     return response;
   }
@@ -87,6 +92,7 @@ export class Store {
     const parameters = new URLSearchParams(this.query);
     const isFixed = parameters.get("from") && parameters.get("to");
     if (this.isServed && !this.isLoading && this.profile?.hasDate && !isFixed) {
+      this.lastAsked = parameters.get("last") ?? "";
       this.query = changeQuery(this.query, between(BigInt(this.profile.span[0]), BigInt(this.profile.span[1])));
     }
   }

@@ -26,7 +26,8 @@ use crate::view::Format;
 use crate::view::viewer::{self, Data, Page};
 
 const DEFAULT_SECONDS: Duration = Duration::from_secs(30);
-const DEFAULT_PAGE: Duration = Duration::from_secs(15 * 60);
+/// Well within the default `--retain`, so that it can still be downloaded or shared later.
+const DEFAULT_PAGE: Duration = Duration::from_secs(5 * 60);
 /// How long a request waits for the latest samples to be named.
 const PROFILE_PATIENCE: Duration = Duration::from_secs(60);
 const METRICS_PATIENCE: Duration = Duration::from_secs(2);

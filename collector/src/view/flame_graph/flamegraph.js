@@ -57,15 +57,15 @@ function draw({ frames, focus }) {
 }
 
 /** Capitals make it heed case. Text that some name holds is no pattern.
- * @type {(text: string, names: string[]) => (name: string) => boolean} */
+ * @type {(text: string, names: string[]) => [matches: (name: string) => boolean, isPattern: boolean]} */
 function matcher(text, names) {
   const heedsCase = text !== text.toLowerCase();
   const contains = (/** @type {string} */ name) => (heedsCase ? name : name.toLowerCase()).includes(text);
   try {
     const pattern = new RegExp(text, heedsCase ? "" : "i");
-    return names.some(contains) ? contains : (name) => pattern.test(name);
+    return names.some(contains) ? [contains, false] : [(name) => pattern.test(name), true];
   } catch {
-    return contains;
+    return [contains, false];
   }
 }
 
@@ -76,7 +76,7 @@ function search() {
       .map((it) => it.name)
       .concat(undrawn[1]),
   );
-  const matches = query ? matcher(query, names) : () => false;
+  const [matches, isPattern] = query ? matcher(query, names) : [() => false, false];
   const shares = drawn.map(({ frames, undrawn: [whole, names, parts] }) => {
     let [covered, matchDepth] = [0, Infinity];
     // Frames come in the order of a walk from the root. A match above another is counted already.
@@ -93,7 +93,8 @@ function search() {
     }
     return `${(100 * covered).toFixed(1)}%`;
   });
-  find("#matched").textContent = query && `Matched: ${shares.join(", ")} (Esc clears)`;
+  find("#matched").textContent =
+    query && `Matched${isPattern ? " as a pattern" : ""}: ${shares.join(", ")} (Esc clears)`;
 }
 
 /** A name is cut so that the figures after it stay in sight.
@@ -142,6 +143,8 @@ function writeAddress() {
 /** @type {(graph: Graph, frame: Frame | undefined) => void} */
 function moveTo(graph, frame) {
   if (!frame) return;
+  // Or Enter would press it again.
+  find(".button:focus")?.blur();
   cursor?.frame.node.classList.remove("cursor");
   cursor = { graph, frame };
   frame.node.classList.add("cursor");

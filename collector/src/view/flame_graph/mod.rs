@@ -73,10 +73,11 @@ pub fn write_diff(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
             Ok(_) => "time in total",
             Err(_) => "share",
         };
+        let gone = if side == 1 { vanished(comparison) } else { String::new() };
         let samples = diff::samples(comparison, side);
         Ok(Graph {
             undrawn: undrawn::describe(&nodes, &comparison.functions)?,
-            caption: format!("Widths from {label}, {name}: {samples}; colours by {colours}"),
+            caption: format!("Widths from {label}, {name}: {samples}; colours by {colours}{gone}"),
             blocks: nodes.iter().map(|node| diff_block(node, comparison, side)).collect(),
         })
     };
@@ -90,6 +91,23 @@ pub fn write_diff(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     let legend = legend.into_iter().map(|(label, fill)| Key { label, fill, class: "" }).collect();
     Document { title: format!("From {} to {}", diff.names[0], diff.names[1]), legend, graphs }
         .write(out)
+}
+
+/// For B's caption, since A's graph may be far down the page.
+fn vanished(comparison: &Comparison) -> String {
+    const NAMED: usize = 3;
+    let mut changes = match &comparison.timing {
+        Ok(timing) => comparison.function_times(timing),
+        Err(_) => comparison.function_changes(),
+    };
+    changes.retain(|it| it.total.after == 0.0 && it.total.is_significant());
+    changes.sort_by(|left, right| right.total.before.total_cmp(&left.total.before));
+    let mut names: Vec<_> = changes.iter().take(NAMED).map(|it| it.name).collect();
+    names.extend((changes.len() > NAMED).then_some("others"));
+    match names.is_empty() {
+        true => String::new(),
+        false => format!(". Vanished, in the next graph (press n): {}", names.join(", ")),
+    }
 }
 
 fn placed(node: &Node, functions: &Table<Function>, whole: u64) -> Block {

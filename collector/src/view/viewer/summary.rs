@@ -15,6 +15,7 @@ pub(super) struct Summary {
     losses: String,
     stacks: String,
     lost_samples: u64,
+    is_precise: bool,
 }
 
 impl Summary {
@@ -24,7 +25,8 @@ impl Summary {
             samples: samples(&totals),
             skid: skid(&totals),
             losses: printable(&losses(event)).into(),
-            stacks: stacks(&totals),
+            stacks: stacks(&totals) + &doubts(&totals),
+            is_precise: totals.precise || totals.checked() > 0,
             lost_samples: event.lost_samples(),
         };
         profile.all_totals().zip(&profile.events).map(describe).collect()
@@ -92,6 +94,15 @@ fn stacks(totals: &Totals) -> String {
             after_semicolon(list(short.map(|(end, count)| (end.name(), *count)))),
         ),
     }
+}
+
+fn doubts(totals: &Totals) -> String {
+    let parts =
+        [(totals.unknown_callers, "[unknown callers]"), (totals.inferred, "an inferred frame")];
+    let phrase = |(count, what)| {
+        format!("; {:.1}% of the samples have {what}", percent(count, totals.weight.samples))
+    };
+    parts.into_iter().filter(|(count, _)| *count > 0).map(phrase).collect()
 }
 
 fn list<'a>(counts: impl IntoIterator<Item = (&'a str, u64)>) -> String {

@@ -58,6 +58,7 @@ export interface Summary {
   losses: string;
   stacks: string;
   lostSamples: number;
+  isPrecise: boolean;
 }
 
 export interface Timeline {
@@ -99,6 +100,8 @@ export interface Profile extends Header {
   steps: Uint32Array;
   starts: Uint32Array;
   hasInferred: boolean;
+  /** By function: the flags that any of its steps has. */
+  flags: Uint8Array;
 }
 
 /** A step is its function's index, and under that these two bits. */
@@ -127,16 +130,16 @@ export async function decode(gzipped: Blob): Promise<Profile> {
   const steps = new Uint32Array(starts[header.paths.length]);
   const count = (bytes.length - end - 1) / 4;
   let at = end + 1;
-  let flags = 0;
+  const flags = new Uint8Array(header.functions.length);
   header.paths.forEach(([shared], path) => {
     if (shared) steps.copyWithin(starts[path], starts[path - 1], starts[path - 1] + shared);
     for (let place = starts[path] + shared; place < starts[path + 1]; place++, at++) {
       const high = (bytes[at + 2 * count] << 16) | (bytes[at + 3 * count] << 24);
       steps[place] = bytes[at] | (bytes[at + count] << 8) | high;
-      flags |= bytes[at];
+      flags[steps[place] >>> FLAG_BITS] |= bytes[at] & (INFERRED | INLINED);
     }
   });
-  return { ...header, steps, starts, hasInferred: (flags & INFERRED) !== 0 };
+  return { ...header, steps, starts, flags, hasInferred: flags.some((it) => it & INFERRED) };
 }
 
 /** Each row's path in one of {@link STACKS}. */

@@ -35,7 +35,13 @@ export class Graph {
   }
 
   change(node: Node): Change | null {
-    return this.selection.comparison?.change(this.before(node), this.amount(node), node.depth === 0) ?? null;
+    return (
+      this.selection.comparison?.change(
+        this.before(node),
+        this.amount(node),
+        node.depth === 0 && !this.tree.isFocused,
+      ) ?? null
+    );
   }
 
   children(node: Node): Node[] {

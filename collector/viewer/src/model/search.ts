@@ -1,7 +1,8 @@
 // Which functions and stacks a search finds.
 
 import type { Func } from "./data";
-import type { Tree } from "./tree";
+import type { Graph } from "./graph";
+import type { Node, Tree } from "./tree";
 
 export interface Matches {
   /** By function. */
@@ -19,13 +20,15 @@ function parsePattern(text: string, flags: string): RegExp | null {
   }
 }
 
-/** Text that some name holds is no pattern. Capitals make either heed case. */
+/** As text in names; failing that, in modules; failing that, as a pattern. Capitals make it heed case. */
 export function search(tree: Tree, text: string): Matches | null {
   if (!text) return null;
   const heedsCase = text !== text.toLowerCase();
   const where = (test: (it: Func) => boolean) =>
     new Uint8Array(tree.functions.length).map((_, index) => Number(test(tree.functions[index])));
-  let functions = where(({ name }) => (heedsCase ? name : name.toLowerCase()).includes(text));
+  const holds = (name: string) => (heedsCase ? name : name.toLowerCase()).includes(text);
+  let functions = where((it) => holds(it.name));
+  if (!functions.includes(1)) functions = where((it) => holds(it.module));
   const pattern = functions.includes(1) ? null : parsePattern(text, heedsCase ? "" : "i");
   if (pattern) functions = where(({ name }) => pattern.test(name));
   return { functions, depths: tree.deepestMatches(functions), isPattern: pattern !== null && functions.includes(1) };
@@ -34,4 +37,19 @@ export function search(tree: Tree, text: string): Matches | null {
 /** The amount in the stacks that hold a match. */
 export function matchedAmount(tree: Tree, { depths }: Matches, amounts: Float64Array): number {
   return tree.rows.reduce((sum, row, stack) => (depths[stack] ? sum + amounts[row] : sum), 0);
+}
+
+/** Those that lie in no other, the widest first. */
+export function matchedNodes(graph: Graph, matches: Matches): Node[] {
+  const { tree, selection } = graph;
+  const nodes: Node[] = [];
+  for (let stack = 0; stack < tree.rows.length; stack++) {
+    if (!matches.depths[stack] || !selection.widths[tree.rows[stack]]) continue;
+    let depth = 1;
+    while (!matches.functions[tree.functionAt(stack, depth)]) depth++;
+    const node = tree.lineage(stack, depth)[depth];
+    nodes.push(node);
+    stack = node.end - 1;
+  }
+  return nodes.sort((left, right) => graph.width(right) - graph.width(left));
 }

@@ -2,7 +2,7 @@
 
 import { Comparison } from "./change";
 import type { Clock, Range } from "./clock";
-import { type Measure, type Profile, threadKey } from "./data";
+import { type Measure, type Pair, type Profile, threadKey } from "./data";
 
 /** Each is empty for no choice. */
 export interface Filters {
@@ -38,9 +38,15 @@ export interface Times {
 
 /** 1 for each row of these events that passes. */
 export function passing(profile: Profile, events: number[], filters: Filters): Uint8Array {
+  // Only wall time has several, and an idle CPU is no thread.
+  const isCounted = (pid: number | null) => pid !== 0 || events.length === 1;
   const is = (wanted: string, value: unknown) => !wanted || wanted === String(value);
   const threads = profile.threads.map(
-    (it) => is(filters.container, it.containerId) && is(filters.process, it.pid) && is(filters.thread, threadKey(it)),
+    (it) =>
+      isCounted(it.pid) &&
+      is(filters.container, it.containerId) &&
+      is(filters.process, it.pid) &&
+      is(filters.thread, threadKey(it)),
   );
   const verdicts = profile.verdicts.map((it) => is(filters.verdict, it.name));
   const { event, thread, verdict } = profile.rows;
@@ -79,7 +85,12 @@ export function select(profile: Profile, measure: Measure, filters: Filters, tim
   let comparison: Comparison;
   if (measure.baseline) {
     before = weigh(profile, passing(profile, [measure.baseline.event], filters), null);
-    comparison = new Comparison(measure.baseline, [before.amount, now.amount]);
+    // The shares of a part are as noisy as its own samples make them.
+    const kept = (side: Weights, events: number[]) =>
+      side.amount / (weigh(profile, passing(profile, events, { ...filters, verdict: "" }), null).amount || 1);
+    const [a, b] = measure.baseline.effective;
+    const effective: Pair<number> = [a * kept(before, [measure.baseline.event]), b * kept(now, measure.events)];
+    comparison = new Comparison({ ...measure.baseline, effective }, [before.amount, now.amount]);
   } else if (times?.baseline) {
     const { clock, baseline } = times;
     const range = times.range ?? clock.whole;

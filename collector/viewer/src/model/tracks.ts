@@ -17,8 +17,9 @@ export interface Group {
 
 export interface Track extends Group {
   level: "all" | "process" | "thread";
-  /** The amount for each second. */
+  /** The amount for each second, and the part of that which is no wait. */
   bars: Float64Array;
+  running: Float64Array;
 }
 
 export interface Tracks {
@@ -69,7 +70,7 @@ export function findTracks(clock: Clock, measure: Measure, filters: Filters, lim
   const shown = (all: Group[], level: Track["level"], chosen: string): Track[] => {
     const some = all.filter((group, place) => place < limit || group.key === chosen);
     hidden += all.length - some.length;
-    return some.map((group) => ({ ...group, level, bars: new Float64Array(count) }));
+    return some.map((group) => ({ ...group, level, bars: new Float64Array(count), running: new Float64Array(count) }));
   };
   const [all] = shown([{ key: "", label: "All", amount }], "all", "");
   const ofProcesses = shown(processes, "process", opened);
@@ -87,11 +88,18 @@ export function findTracks(clock: Clock, measure: Measure, filters: Filters, lim
   });
   timeline.row.forEach((row, cell) => {
     if (!passes[row]) return;
-    const [first, buckets] = [timeline.first[cell] - whole[0], timeline.buckets[cell]];
+    const isRunning = !measure.hasWaits || profile.rows.event[row] !== measure.events.at(-1);
+    const first = timeline.first[cell] - whole[0];
+    // Samples lie anywhere within the resolution after their time.
+    const blur = Math.min(Math.round(clock.resolution / clock.width), whole[1] - whole[0] - first);
+    const buckets = Math.max(timeline.buckets[cell], blur);
     for (let bar = Math.floor(first / bucketsInABar); bar * bucketsInABar < first + buckets; bar++) {
       const covered = Math.min(first + buckets, (bar + 1) * bucketsInABar) - Math.max(first, bar * bucketsInABar);
       const rate = (timeline.amount[cell] * covered) / buckets / seconds[bar];
-      for (const track of tracksOf[profile.rows.thread[row]]) track.bars[bar] += rate;
+      for (const track of tracksOf[profile.rows.thread[row]]) {
+        track.bars[bar] += rate;
+        if (isRunning) track.running[bar] += rate;
+      }
     }
   });
   const nested = ofProcesses.flatMap((track) => (track.key === opened ? [track, ...ofThreads] : [track]));

@@ -24,9 +24,41 @@ export function functionHash({ name, module }: Func): number {
   return hashText(`${name}\0${module}`);
 }
 
+/** -1 if none has that hash, in base 36. */
+export function findFunction({ functions }: Profile, name: string): number {
+  const hash = Number.parseInt(name, 36);
+  return name ? functions.findIndex((it) => functionHash(it) === hash) : -1;
+}
+
+export interface Shape {
+  stacks: string;
+  roots: string;
+  isInverted: boolean;
+  /** Only the stacks with this function, which start at it; or -1. */
+  focus: number;
+  /** Direct recursion is one frame. */
+  foldsRecursion: boolean;
+}
+
+/** Reshapes one stack in place, and returns its length then: 0 if it lacks the focus. */
+function reshape(steps: Uint32Array, { isInverted, focus, foldsRecursion }: Shape): number {
+  if (isInverted) steps.reverse();
+  if (focus < 0 && !foldsRecursion) return steps.length;
+  let length = 0;
+  for (const step of steps) {
+    const func = step >>> FLAG_BITS;
+    const isLeftOut = length
+      ? foldsRecursion && func === steps[length - 1] >>> FLAG_BITS
+      : focus >= 0 && func !== focus;
+    if (!isLeftOut) steps[length++] = step;
+  }
+  return length;
+}
+
 export class Tree {
   readonly functions: Func[];
   readonly root: Node;
+  readonly isFocused: boolean;
   /** The row of each stack. */
   readonly rows: number[];
   private readonly steps: Uint32Array;
@@ -36,26 +68,28 @@ export class Tree {
   /** A stack for each name that was given, which spares the search for it. */
   private readonly named = new Map<string, number>();
 
-  constructor(profile: Profile, measure: Measure, stacks: string, rootKeys: string, isInverted: boolean) {
-    const [paths, roots] = [pathsOf(profile, stacks), findRoots(profile, rootKeys)];
+  constructor(profile: Profile, measure: Measure, shape: Shape) {
+    const [paths, roots] = [pathsOf(profile, shape.stacks), findRoots(profile, shape.roots)];
     const events = measure.baseline ? [...measure.events, measure.baseline.event] : measure.events;
+    const lengths = paths.map((path, row) =>
+      events.includes(profile.rows.event[row])
+        ? roots.steps[row].length + profile.starts[path + 1] - profile.starts[path]
+        : 0,
+    );
+    const steps = new Uint32Array(lengths.reduce((sum, length) => sum + length, 0));
     const starts = new Uint32Array(paths.length + 1);
     const rows: number[] = [];
     paths.forEach((path, row) => {
-      const isShown = events.includes(profile.rows.event[row]);
-      const length = roots.steps[row].length + profile.starts[path + 1] - profile.starts[path];
-      starts[row + 1] = starts[row] + (isShown ? length : 0);
-      if (isShown) rows.push(row);
+      const stack = steps.subarray(starts[row], starts[row] + lengths[row]);
+      if (stack.length) {
+        stack.set(roots.steps[row]);
+        stack.set(profile.steps.subarray(profile.starts[path], profile.starts[path + 1]), roots.steps[row].length);
+      }
+      starts[row + 1] = starts[row] + reshape(stack, shape);
+      if (starts[row + 1] > starts[row]) rows.push(row);
     });
-    const steps = new Uint32Array(starts[paths.length]);
-    for (const row of rows) {
-      const path = profile.steps.subarray(profile.starts[paths[row]], profile.starts[paths[row] + 1]);
-      steps.set(roots.steps[row], starts[row]);
-      steps.set(path, starts[row] + roots.steps[row].length);
-      if (isInverted) steps.subarray(starts[row], starts[row + 1]).reverse();
-    }
     // Paths come all but sorted, which spares the second sort most of its comparisons.
-    if (!isInverted) rows.sort((left, right) => paths[left] - paths[right]);
+    if (!shape.isInverted) rows.sort((left, right) => paths[left] - paths[right]);
     rows.sort((left, right) => {
       const [leftEnd, rightEnd] = [starts[left + 1], starts[right + 1]];
       let [one, other] = [starts[left], starts[right]];
@@ -67,6 +101,7 @@ export class Tree {
     });
     this.functions = roots.functions;
     this.root = { first: 0, end: rows.length, depth: 0 };
+    this.isFocused = shape.focus >= 0;
     this.rows = rows;
     this.steps = steps;
     this.starts = starts;

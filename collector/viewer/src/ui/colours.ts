@@ -8,11 +8,11 @@ export const TORN = "#a24df0";
 
 /** The first hue, and the saturation. */
 const HUES: Record<Kind, [number, number]> = {
-  native: [14, 88],
+  native: [8, 88],
   kernel: [84, 42],
-  python: [168, 52],
-  java: [168, 52],
-  javascript: [168, 52],
+  python: [160, 52],
+  java: [200, 52],
+  javascript: [48, 80],
   skid: [262, 80],
   unknown_callers: [250, 18],
   state: [205, 22],
@@ -28,7 +28,7 @@ export function frameColour({ kind, name }: Pick<Func, "kind" | "name">, isInlin
   const [hue, saturation] = HUES[kind];
   if (["root", "state", "skid", "unknown_callers"].includes(kind)) return shade(hue, saturation, 80, isDark);
   const hash = hashText(name);
-  return shade(hue + (hash % 28), saturation, 66 + ((hash >>> 8) % 7) + (isInlined ? 14 : 0), isDark);
+  return shade(hue + (hash % 26), saturation, 66 + ((hash >>> 8) % 7) + (isInlined ? 14 : 0), isDark);
 }
 
 /** Red for growth and blue for shrinkage, deeper up to a fifth of the whole. 0 is within noise. */

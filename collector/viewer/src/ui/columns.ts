@@ -20,7 +20,9 @@ export interface Table {
   columns: Column[];
   /** Those with any samples in the selection. */
   functions: number[];
+  /** The key of a column, or else `rank` sorts. */
   defaultSort: string;
+  rank?: (func: number) => number;
 }
 
 export function tabulate(profile: Profile, stacks: string, selection: Selection): Table {
@@ -47,7 +49,15 @@ export function tabulate(profile: Profile, stacks: string, selection: Selection)
       const size = (func: number) => Math.abs(value(func));
       return [...sides, { key: part, label: `${part} change`, isOptional: false, value: size, text, tone }];
     });
-    return { columns, functions: all.filter((it) => sums.total[it] || earlier.total[it]), defaultSort: "self" };
+    // What changed beyond noise comes first: itself, and then in its total.
+    const ranks = all.map((func) => {
+      const changes = parts.map((part) => comparison.change(earlier[part][func], sums[part][func]));
+      const place = changes.findIndex((change) => change.isSignificant);
+      const size = Math.abs(comparison.weight(changes[Math.max(place, 0)]));
+      return (place < 0 ? 0 : 2 - place) + size / (1 + size);
+    });
+    const functions = all.filter((it) => sums.total[it] || earlier.total[it]);
+    return { columns, functions, defaultSort: "", rank: (func) => ranks[func] };
   }
   const share = (key: string, label: string, values: Float64Array, isOptional: boolean): Column => ({
     key,

@@ -6,7 +6,7 @@ import type { Node } from "../model/tree";
 import { changeColour, frameColour, REPAIRED, TORN } from "./colours";
 import * as explain from "./explain";
 import type { Shown } from "./explorer";
-import { counted, movement, percent, quantity } from "./text";
+import { counted, movement, percent, quantity, shortName } from "./text";
 
 const MAX_VERDICTS = 3;
 
@@ -24,8 +24,8 @@ function figures({ graph, measure, state }: Shown, node: Node, isCrowd: boolean)
 }
 
 /** The figures come first, so that no name can push them out of sight. */
-export function Details(props: Shown & { node: Node; isCrowd: boolean }) {
-  const { graph, profile, node, isCrowd } = props;
+export function Details(props: Shown & { node: Node; isCrowd: boolean; isBrief?: boolean }) {
+  const { graph, profile, node, isCrowd, isBrief } = props;
   const func = graph.tree.functionOf(node);
   const { inferred, inlined, doubts } = useMemo(() => {
     const parts = graph.verdicts(node).map((part, index) => ({ part, ...profile.verdicts[index] }));
@@ -45,7 +45,13 @@ export function Details(props: Shown & { node: Node; isCrowd: boolean }) {
   return (
     <>
       <p class="figures">{figures(props, node, isCrowd)}</p>
-      <p class="name">{isCrowd ? "Frames too narrow to draw. Click for the widest stack." : func.name}</p>
+      <p class="name">
+        {isCrowd
+          ? "Frames too narrow to draw. Click for the widest stack."
+          : isBrief
+            ? shortName(func.name)
+            : func.name}
+      </p>
       {!isCrowd && <p class="dim">{place.filter(Boolean).join(" · ")}</p>}
       {!isCrowd && <p>{explain.explainFunction(func)}</p>}
       {!isCrowd && inferred > 0 && (
@@ -69,6 +75,7 @@ export function Legend({ profile, graph, isDark }: Shown) {
     const kinds = new Set(profile.functions.map((it) => it.kind));
     const named: Kind[] = ["native", "kernel", "python", "java", "javascript"];
     const changes = { grew: 1, shrank: -1, "within noise": 0 };
+    const hasInlined = !graph.selection.comparison && profile.flags.some((it) => it & INLINED);
     const verdicts = { repaired: REPAIRED, torn: TORN };
     return [
       ...(graph.selection.comparison
@@ -76,6 +83,7 @@ export function Legend({ profile, graph, isDark }: Shown) {
         : named
             .filter((kind) => kinds.has(kind))
             .map((kind) => [kind, frameColour({ kind, name: "" }, false, isDark)])),
+      ...(hasInlined ? [["inlined", frameColour({ kind: "native", name: "" }, true, isDark)]] : []),
       ...Object.entries(verdicts)
         .filter(([name]) =>
           profile.verdicts.some((it, index) => it.name === name && profile.rows.verdict.includes(index)),

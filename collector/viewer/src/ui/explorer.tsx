@@ -7,7 +7,7 @@ import { Graph } from "../model/graph";
 import { AUTOMATIC } from "../model/roots";
 import { search } from "../model/search";
 import { type Filters, select, type Times } from "../model/selection";
-import { Tree } from "../model/tree";
+import { findFunction, Tree } from "../model/tree";
 import type { State, Update } from "../state";
 import { Flame } from "./flame";
 import { FunctionTable } from "./table";
@@ -28,6 +28,7 @@ export interface Shown extends Props {
   measure: Measure;
   stacks: string;
   roots: string;
+  focus: number;
   filters: Filters;
   times: Times | null;
   graph: Graph;
@@ -41,7 +42,10 @@ export function Explorer(props: Props) {
   return (
     <>
       <Notices profile={profile} />
-      <p class="empty">No samples. The target may have slept throughout, or a filter may have left none.</p>
+      <p class="empty">
+        No samples.
+        {profile.measures.length > 0 && " The target may have slept throughout, or a filter may have left none."}
+      </p>
     </>
   );
 }
@@ -59,14 +63,19 @@ function Views(props: Props & { measure: Measure }) {
     return { clock, range: chosen, baseline: baseline === "rest" && chosen ? baseline : clock.parse(baseline) };
   }, [clock, range, baseline]);
   const selection = useMemo(() => select(profile, measure, filters, times), [profile, measure, filters, times]);
+  const focus = useMemo(
+    () => findFunction(profile, state.view === "functions" ? "" : state.focus),
+    [profile, state.view, state.focus],
+  );
+  const foldsRecursion = state.recursion === "folded";
   const tree = useMemo(
-    () => new Tree(profile, measure, stacks, roots, isInverted),
-    [profile, measure, stacks, roots, isInverted],
+    () => new Tree(profile, measure, { stacks, roots, isInverted, focus, foldsRecursion }),
+    [profile, measure, stacks, roots, isInverted, focus, foldsRecursion],
   );
   const graph = useMemo(() => new Graph(profile, tree, selection), [profile, tree, selection]);
   const matches = useMemo(() => search(tree, state.search), [tree, state.search]);
-  const shown: Shown = { ...props, stacks, roots, filters, times, graph, matches };
-  const clear = { container: "", process: "", thread: "", verdict: "", range: "", baseline: "" };
+  const shown: Shown = { ...props, stacks, roots, focus, filters, times, graph, matches };
+  const clear = { container: "", process: "", thread: "", verdict: "", range: "", baseline: "", focus: "" };
   return (
     <>
       <FilterBar {...shown} />

@@ -129,7 +129,7 @@ export function Flame(shown: Shown) {
               : { bottom: `${innerHeight - pointer.y + 12}px` }),
           }}
         >
-          <Details {...shown} node={hovered.node} isCrowd={hovered.isCrowd} />
+          <Details {...shown} node={hovered.node} isCrowd={hovered.isCrowd} isBrief />
         </div>
       )}
       <footer>
@@ -138,7 +138,7 @@ export function Flame(shown: Shown) {
             Reset zoom
           </button>
           <button type="button" title="End" onClick={goToDeepest}>
-            Go to the deepest frame ({tree.length(deepest)})
+            Deepest frame ({tree.length(deepest)})
           </button>
           <button
             type="button"
@@ -147,9 +147,24 @@ export function Flame(shown: Shown) {
           >
             Callers and callees
           </button>
+          <button
+            type="button"
+            title="Start the graph at this function, whatever called it"
+            disabled={func.kind === "root"}
+            onClick={() => update({ focus: functionHash(func).toString(36), zoom: "", frame: "" })}
+          >
+            Focus
+          </button>
+          <button
+            type="button"
+            aria-pressed={state.recursion === "folded"}
+            onClick={() => update({ recursion: state.recursion ? "" : "folded" })}
+          >
+            Fold recursion
+          </button>
           <Legend {...shown} />
         </div>
-        <div id="frame" aria-live="polite">
+        <div id="frame" aria-live="polite" class={shown.profile.verdicts.length > 1 ? "tall" : ""}>
           <Details {...shown} node={frame} isCrowd={false} />
           {!frame.depth && <p class="dim">Click a frame to zoom. {KEYS}</p>}
         </div>

@@ -6,6 +6,7 @@ import type { Block } from "../model/layout";
 import type { Matches } from "../model/search";
 import type { Node } from "../model/tree";
 import { changeColour, frameColour, matchColour, REPAIRED, TORN } from "./colours";
+import { shortName } from "./text";
 
 export const ROW = 19;
 const MIN_LABELLED = 22;
@@ -88,7 +89,7 @@ export function paint(canvas: HTMLCanvasElement, scene: Scene, top: number, widt
     context.rect(x, y, wide - 2, high);
     context.clip();
     context.fillStyle = ink;
-    context.fillText(func.name.slice(0, wide / NARROWEST_CHARACTER) + mark, x + 4, y + 13);
+    context.fillText(shortName(func.name).slice(0, wide / NARROWEST_CHARACTER) + mark, x + 4, y + 13);
     context.restore();
   }
 }

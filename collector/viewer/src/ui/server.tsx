@@ -8,12 +8,12 @@ import type { Store } from "../store";
 import { Choice } from "./choice";
 import { localTime } from "./text";
 
-const DEFAULT_LAST = "15m";
+const DEFAULT_LAST = "5m";
 const LASTS: Pair<string>[] = [
   ["10s", "Last 10 s"],
   ["1m", "Last minute"],
-  ["5m", "Last 5 min"],
-  [DEFAULT_LAST, "Last 15 min"],
+  [DEFAULT_LAST, "Last 5 min"],
+  ["15m", "Last 15 min"],
   ["1h", "Last hour"],
   ["6h", "Last 6 h"],
   ["7d", "All that is kept"],
@@ -72,7 +72,7 @@ export function ServerBar({ store, clock }: { store: Store; clock: Clock | null 
         options={isFixed ? [[FIXED, "Fixed"], ...LASTS] : LASTS}
         onChoose={(last) => setTime({ last })}
       />
-      <button type="button" onClick={() => setTime({ last: isFixed ? DEFAULT_LAST : last })}>
+      <button type="button" onClick={() => setTime({ last: isFixed ? store.lastAsked || DEFAULT_LAST : last })}>
         {isFixed ? "Now" : "Refresh"}
       </button>
       {clock && range && (

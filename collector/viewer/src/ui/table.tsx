@@ -1,12 +1,13 @@
 // The table of functions, and the callers and callees of the chosen one.
 
 import { useLayoutEffect, useMemo, useRef } from "preact/hooks";
+import { INLINED } from "../model/data";
 import { sumNeighbours } from "../model/functions";
-import { functionHash } from "../model/tree";
+import { findFunction, functionHash } from "../model/tree";
 import { tabulate } from "./columns";
 import { explainFunction } from "./explain";
 import type { Shown } from "./explorer";
-import { growth, integer, moduleName, percent } from "./text";
+import { growth, integer, moduleName, percent, shortName } from "./text";
 
 const PAGE = 100;
 const MAX_NEIGHBOURS = 50;
@@ -31,7 +32,11 @@ function Name({ shown, func, isFirst }: { shown: Shown; func: number; isFirst: b
         onClick={() => shown.update({ function: functionHash(it).toString(36) })}
         onKeyDown={moveByArrows}
       >
-        {it.name} <span class="dim">{moduleName(it)}</span>
+        {shortName(it.name)}{" "}
+        <span class="dim">
+          {shown.profile.flags[func] & INLINED ? "(inlined) " : ""}
+          {moduleName(it)}
+        </span>
       </button>
     </td>
   );
@@ -45,14 +50,13 @@ export function FunctionTable(shown: Shown) {
   const sort = asked === "name" || table.columns.some((it) => it.key === asked) ? asked : table.defaultSort;
   const sorted = useMemo(() => {
     // Functions are numbered in the order of their names.
-    const value = table.columns.find((it) => it.key === sort)?.value ?? ((func: number) => -func);
+    const value =
+      table.columns.find((it) => it.key === sort)?.value ??
+      ((sort !== "name" && table.rank) || ((func: number) => -func));
     return table.functions.toSorted((left, right) => (value(right) - value(left)) * (isReversed ? -1 : 1));
   }, [table, sort, isReversed]);
   const listed = useMemo(() => (matches ? sorted.filter((it) => matches.functions[it]) : sorted), [sorted, matches]);
-  const chosen = useMemo(() => {
-    const hash = Number.parseInt(state.function, 36);
-    return state.function ? profile.functions.findIndex((it) => functionHash(it) === hash) : -1;
-  }, [profile, state.function]);
+  const chosen = useMemo(() => findFunction(profile, state.function), [profile, state.function]);
   const limit = Number.parseInt(state.rows, 10) || PAGE;
   const heading = (key: string, label: string, classes: string) => (
     <th
@@ -123,6 +127,7 @@ function Neighbours(shown: Shown & { func: number }) {
   useLayoutEffect(() => {
     // The button that led here may be gone.
     if (func >= 0 && document.activeElement === document.body) heading.current?.focus();
+    heading.current?.parentElement?.scrollIntoView({ block: "nearest" });
   }, [func]);
   const it = profile.functions[func];
   return (
@@ -131,8 +136,11 @@ function Neighbours(shown: Shown & { func: number }) {
         {it.name}
       </h2>
       <p class="dim">{explainFunction(it) ?? [...new Set([it.module, it.file])].filter(Boolean).join(" · ")}</p>
-      <button type="button" onClick={() => update({ view: "", search: it.name, zoom: "", frame: "" })}>
-        Find in the flame graph
+      <button
+        type="button"
+        onClick={() => update({ view: "", focus: functionHash(it).toString(36), zoom: "", frame: "" })}
+      >
+        Focus in the flame graph
       </button>
       {lists.map(({ count, rows }, side) => (
         <table key={side}>

@@ -60,6 +60,20 @@ export function movement(selection: Selection, change: Change): string {
   return `${before} in A, ${after} in B: ${growth(selection, change)}`;
 }
 
+/** Without the template arguments that would fill a label. Those of Rust's `<T as U>` name it. */
+export function shortName(name: string): string {
+  if (name.length < 60) return name;
+  let [short, depth] = ["", 0];
+  for (let index = 0; index < name.length; index++) {
+    const character = name[index];
+    if (character === "<" && (depth || /(?<!operator)(?<=\w)$/.test(short.slice(-9)))) {
+      if (!depth++) short += "<…>";
+    } else if (!depth) short += character;
+    else if (character === ">" && name[index - 1] !== "-") depth--;
+  }
+  return depth ? name : short;
+}
+
 export function moduleName({ module }: Func): string {
   return module.slice(module.lastIndexOf("/") + 1);
 }

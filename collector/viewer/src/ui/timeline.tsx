@@ -44,13 +44,14 @@ function Axis({ clock, pixels }: { clock: Clock; pixels: number }) {
 }
 
 function peakText({ unit, hasWaits }: Measure, rate: number): string {
-  return unit === "nanoseconds" ? `${(rate / 1e9).toFixed(2)} ${hasWaits ? "threads" : "CPUs"}` : "";
+  return unit === "nanoseconds" ? `${(rate / 1e9).toPrecision(2)} ${hasWaits ? "threads" : "CPUs"}` : "";
 }
 
 export function Timeline(shown: Shown & { times: Times }) {
   const { measure, filters, state, update, times } = shown;
   const { clock } = times;
-  const limit = Number.parseInt(state.tracks, 10) || DEFAULT_TRACKS;
+  const limit = Math.max(Number.parseInt(state.tracks, 10), 0) || DEFAULT_TRACKS;
+  const isFolded = state.tracks === "0";
   const { tracks, bucketsInABar, hidden } = useMemo(
     () => findTracks(clock, measure, filters, limit),
     [clock, measure, filters, limit],
@@ -86,7 +87,7 @@ export function Timeline(shown: Shown & { times: Times }) {
   };
   const isChosen = ({ level, key }: Track) =>
     level === "thread" ? filters.thread === key : !filters.thread && filters.process === key;
-  const outline = ({ bars }: Track, peak: number) => {
+  const outline = (bars: Float64Array, peak: number) => {
     const edge = (bar: number) => part(clock.whole[0] + bar * bucketsInABar).toFixed(4);
     return `M0 1${Array.from(bars, (rate, bar) => `V${(1 - rate / peak).toFixed(3)}H${edge(bar + 1)}`).join("")}V1Z`;
   };
@@ -97,11 +98,11 @@ export function Timeline(shown: Shown & { times: Times }) {
   return (
     <section class="timeline" aria-label="Timeline">
       <div class="tracks">
-        <span class="peak dim">up to {peakText(measure, peak) || `${amount(measure, peak)}/s`}</span>
+        <span class="peak dim">peak ≈ {peakText(measure, peak) || `${amount(measure, peak)}/s`}</span>
         <div class="axis" ref={axis} {...dragging}>
           <Axis clock={clock} pixels={width} />
         </div>
-        {tracks.map((track) => (
+        {tracks.slice(0, isFolded ? 1 : undefined).map((track) => (
           <>
             <button
               type="button"
@@ -114,7 +115,8 @@ export function Timeline(shown: Shown & { times: Times }) {
             </button>
             <div class="plot" {...dragging}>
               <svg viewBox="0 0 1 1" preserveAspectRatio="none" aria-hidden="true">
-                <path d={outline(track, peak)} />
+                {measure.hasWaits && <path class="waiting" d={outline(track.bars, peak)} />}
+                <path d={outline(track.running, peak)} />
                 {band(chosen.baseline, "baseline")}
                 {band(chosen.range, "range")}
               </svg>
@@ -123,15 +125,20 @@ export function Timeline(shown: Shown & { times: Times }) {
         ))}
       </div>
       <RangeBar {...shown}>
-        {hidden > 0 && (
-          <button type="button" onClick={() => update({ tracks: String(limit + 20) }, true)}>
-            More tracks ({hidden})
+        {(isFolded ? tracks.length > 1 : hidden > 0) && (
+          <button type="button" onClick={() => update({ tracks: isFolded ? "" : String(limit + 20) }, true)}>
+            More tracks ({hidden + (isFolded ? tracks.length - 1 : 0)})
           </button>
         )}
-        {limit > DEFAULT_TRACKS && (
-          <button type="button" onClick={() => update({ tracks: "" }, true)}>
+        {!isFolded && tracks.length > 1 && (
+          <button type="button" onClick={() => update({ tracks: limit > DEFAULT_TRACKS ? "" : "0" }, true)}>
             Fewer tracks
           </button>
+        )}
+        {measure.hasWaits && (
+          <span class={times.range ? "warning" : "dim hint"}>
+            <i class="key waiting" /> Waits{times.range && ": repeated ones have times only to about a second"}
+          </span>
         )}
       </RangeBar>
     </section>

@@ -3,12 +3,12 @@
 import { useEffect, useMemo, useRef } from "preact/hooks";
 import type { Pair } from "../model/data";
 import { AUTOMATIC } from "../model/roots";
-import { matchedAmount } from "../model/search";
+import { matchedAmount, matchedNodes } from "../model/search";
 import type { Weights } from "../model/selection";
 import { byContainer, byProcess, byThread, type Group, groups } from "../model/tracks";
 import { Choice } from "./choice";
 import type { Shown } from "./explorer";
-import { percent } from "./text";
+import { percent, shortName } from "./text";
 
 const MAX_OFFERED = 500;
 const VIEWS = [
@@ -17,7 +17,7 @@ const VIEWS = [
   ["functions", "Functions"],
 ];
 const STACKS: Pair<string>[] = [
-  ["repaired", "Repaired"],
+  ["repaired", "Checked and repaired"],
   ["interrupt", "As the interrupt saw them"],
   ["spliced", "As other profilers show them"],
 ];
@@ -88,7 +88,7 @@ export function FilterBar({ profile, measure, filters, stacks, roots, update }: 
   );
 }
 
-export function ViewBar({ state, update, graph, matches }: Shown) {
+export function ViewBar({ state, update, graph, matches, focus, profile }: Shown) {
   const { tree, selection } = graph;
   const input = useRef<HTMLInputElement>(null);
   useEffect(() => {
@@ -109,13 +109,16 @@ export function ViewBar({ state, update, graph, matches }: Shown) {
     const shares = before ? `${share(before)} of A, ${share(now)} of B` : share(now);
     return matches.functions.includes(1) ? `Matched${matches.isPattern ? " as a pattern" : ""}: ${shares}` : "No match";
   }, [tree, selection, matches]);
-  const onKeyDown = ({ key }: KeyboardEvent) => {
-    if (key === "Escape") update({ search: "" }, true);
-    if (key !== "Enter" || !matches) return;
-    const stack = graph.best(tree.root, (it) => Math.sign(matches.depths[it]));
-    const depth = matches.depths[stack];
-    if (depth) update({ frame: tree.name(tree.lineage(stack, depth)[depth]) }, true);
-    document.querySelector<HTMLElement>("canvas, .functions tbody button")?.focus();
+  const onKeyDown = (event: KeyboardEvent) => {
+    if (event.key === "Escape") update({ search: "" }, true);
+    if (event.key !== "Enter" || !matches) return;
+    // The focus may move, and the key must not press what gets it.
+    event.preventDefault();
+    if (state.view === "functions") return document.querySelector<HTMLElement>(".functions tbody button")?.focus();
+    const [nodes, now] = [matchedNodes(graph, matches), tree.find(state.frame).at(-1)];
+    const place = nodes.findIndex((node) => node.first === now?.first && node.depth === now.depth);
+    const next = nodes.at(event.shiftKey ? Math.max(place, 0) - 1 : (place + 1) % nodes.length);
+    if (next) update({ frame: tree.name(next) }, true);
   };
   const view = VIEWS.some(([it]) => it === state.view) ? state.view : "";
   return (
@@ -134,13 +137,14 @@ export function ViewBar({ state, update, graph, matches }: Shown) {
         placeholder="Search by text or pattern ( / )"
         value={state.search}
         onInput={(event) => update({ search: event.currentTarget.value }, true)}
-        onKeyDown={(event) => {
-          // The focus moves, and the key must not press what gets it.
-          if (event.key === "Enter") event.preventDefault();
-          onKeyDown(event);
-        }}
+        onKeyDown={onKeyDown}
       />
       <output id="matched">{result}</output>
+      {view !== "functions" && focus >= 0 && (
+        <button type="button" class="filter" onClick={() => update({ focus: "" })}>
+          focus: {shortName(profile.functions[focus].name)} ✕
+        </button>
+      )}
     </div>
   );
 }

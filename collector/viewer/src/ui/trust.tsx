@@ -19,8 +19,8 @@ export function Trust({ profile, measure, filters, times, stacks, graph, update 
     });
     return [...shares].filter(([name, share]) => share > 0 || name === filters.verdict);
   }, [profile, measure, filters, range]);
-  const { selection, tree } = graph;
-  const change = graph.change(tree.root);
+  const { selection } = graph;
+  const change = selection.comparison?.change(...selection.comparison.totals, true);
   const hasVerdicts = filters.verdict || shares.some(([name]) => name !== "unchecked");
   const size = [quantity(measure, selection.now.amount), counted(selection.now.samples, "sample")];
   return (
@@ -57,6 +57,9 @@ export function Trust({ profile, measure, filters, times, stacks, graph, update 
 }
 
 function Quality({ profile }: { profile: Profile }) {
+  const meanings = profile.summaries.some((it) => it.isPrecise)
+    ? Object.entries({ Skid: explain.SKID, ...explain.VERDICTS })
+    : [];
   return (
     <details>
       <summary>How far can I trust this?</summary>
@@ -69,9 +72,7 @@ function Quality({ profile }: { profile: Profile }) {
             </dd>
           </>
         ))}
-        <dt>Skid</dt>
-        <dd>{explain.SKID}</dd>
-        {Object.entries(explain.VERDICTS).map(([name, meaning]) => (
+        {meanings.map(([name, meaning]) => (
           <>
             <dt>{name}</dt>
             <dd>{meaning}</dd>
