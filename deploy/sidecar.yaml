@@ -24,6 +24,14 @@ spec:
           env:
             - {name: COLLECTOR_LISTEN, value: ":7470"}
             - {name: COLLECTOR_TOKEN_FILE, value: /etc/collector/token}
+            # To push, give either of these a URL. The other three then name the workload.
+            - {name: COLLECTOR_PUSH_OTLP, value: ""}
+            - {name: COLLECTOR_PUSH_PYROSCOPE, value: ""}
+            - name: POD
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - {name: COLLECTOR_PUSH_LABEL, value: "service_name=example,pod=$(POD),namespace=$(NAMESPACE)"}
           ports:
             - {name: collector, containerPort: 7470}
           # No readiness probe: a profiler in trouble must not take the application out of service.

@@ -1,5 +1,6 @@
 //! What the end-to-end tests share: the binary, workloads built from source, and JSON profiles.
 
+mod backend;
 mod collector;
 mod guest;
 mod profile;
@@ -10,6 +11,7 @@ mod skip;
 mod terminal;
 mod workload;
 
+pub use backend::{BACKEND_PYTHON, Backend, Pushed, PushedProfile};
 pub use collector::{Run, collector, collector_path, fail, record, succeed};
 pub use guest::{GUEST_KERNELS, Guest};
 pub use profile::{Event, Frame, Profile, Stack};

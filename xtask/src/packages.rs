@@ -3,11 +3,13 @@
 use std::env;
 use std::ffi::OsString;
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+
+use collector_tests::BACKEND_PYTHON;
 
 use crate::shell;
 
@@ -15,6 +17,7 @@ use crate::shell;
 const DEBIAN: &[(&str, &str)] = &[
     ("cc", "gcc"),
     ("/usr/bin/python3", "python3"),
+    ("/usr/lib/python3.11/ensurepip", "python3-venv"),
     ("debuginfod", "debuginfod"),
     ("dwz", "dwz"),
     ("g++", "g++"),
@@ -66,6 +69,9 @@ const NODE: &[(&str, &str)] = &[("node26", TOOLS_NODE)];
 /// It also runs the tools in `package.json`, for which Debian's is too old.
 pub const TOOLS_NODE: &str = "26";
 
+/// A script that runs the Python of the tests' backend.
+const BACKEND: &[(&str, &str)] = &[(BACKEND_PYTHON, "tests/backends/requirements.txt")];
+
 fn conda_prefix() -> PathBuf {
     shell::target_directory().join("test-tools")
 }
@@ -95,6 +101,7 @@ pub fn install() -> Result<()> {
         (GO, "Go with micromamba, beside that", go),
         (PYTHON, "Python with micromamba, beside that", pythons),
         (NODE, "Node with micromamba, beside that", nodes),
+        (BACKEND, "with pip, beside that", backend),
     ];
     let needed: Vec<_> = sources.iter().filter(|(list, ..)| !missing(list).is_empty()).collect();
     for (list, how, _) in &needed {
@@ -246,4 +253,21 @@ fn nodes(versions: &[&str]) -> Result<()> {
         symlink(node(version)?, conda_prefix().join(format!("bin/node{version}")))?;
     }
     Ok(())
+}
+
+pub fn backend_python() -> PathBuf {
+    conda_prefix().join("bin").join(BACKEND_PYTHON)
+}
+
+/// A link would not find its virtual environment.
+fn backend(requirements: &[&str]) -> Result<()> {
+    let prefix = shell::target_directory().join("backend");
+    shell::run(Command::new("/usr/bin/python3").args(["-m", "venv"]).arg(&prefix))?;
+    let mut pip = Command::new(prefix.join("bin/pip"));
+    pip.args(["install", "--quiet", "--disable-pip-version-check", "--requirement"]);
+    shell::run(pip.args(requirements).current_dir(shell::workspace()))?;
+    let script = format!("#!/bin/sh\nexec '{}' \"$@\"\n", prefix.join("bin/python").display());
+    fs::create_dir_all(conda_prefix().join("bin"))?;
+    fs::write(backend_python(), script)?;
+    Ok(fs::set_permissions(backend_python(), fs::Permissions::from_mode(0o755))?)
 }

@@ -7,7 +7,7 @@ use clap::{Arg, ArgGroup, Command};
 
 use super::flags::from_environment;
 use crate::serve;
-use crate::serve::ServerArgs;
+use crate::serve::{PushArgs, ServerArgs};
 use crate::source::live::CaptureArgs;
 
 #[derive(clap::Args)]
@@ -16,11 +16,13 @@ pub struct Args {
     #[command(flatten)]
     server: ServerArgs,
     #[command(flatten)]
+    push: PushArgs,
+    #[command(flatten)]
     capture: CaptureArgs,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    serve::run(&args.server, &args.capture).map(|()| ExitCode::SUCCESS)
+    serve::run_pushing(&args.server, Some(&args.push), &args.capture).map(|()| ExitCode::SUCCESS)
 }
 
 /// Ignores each variable whose flag is excluded by one on the command line, as `-F` is by `-c`.

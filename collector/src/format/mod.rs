@@ -7,6 +7,7 @@ pub mod json;
 mod options;
 mod perf_script;
 pub mod pprof;
+pub(crate) mod push;
 pub mod speedscope;
 pub mod stored;
 mod threads;

@@ -122,6 +122,11 @@ impl Procfs {
         [process.comm.clone()].into_iter().chain(program).collect()
     }
 
+    /// That of its main thread.
+    pub fn name(&self, pid: u32) -> Option<String> {
+        proc_file::read(self.directory(pid).join("stat")).map(|stat: Stat| stat.comm)
+    }
+
     /// On the whole machine.
     pub fn thread_count(&self) -> u32 {
         proc_file::read(self.root.join("loadavg")).map_or(0, |load: LoadAverage| load.max)

@@ -19,3 +19,23 @@ pub struct ServerArgs {
     pub output_size: u64,
     pub log_level: LevelFilter,
 }
+
+/// Not `Debug`, since a URL may hold a password.
+#[derive(Clone, Default)]
+pub(crate) struct PushArgs {
+    pub push_otlp: Option<String>,
+    pub push_otlp_protocol: Option<String>,
+    pub push_pyroscope: Option<String>,
+    pub push_interval: Duration,
+    pub push_token_file: Option<PathBuf>,
+    pub push_tenant: Option<String>,
+    pub push_ca_file: Option<PathBuf>,
+    pub push_label: Vec<String>,
+    pub push_queue_size: u64,
+    pub push_request_size: u64,
+}
+
+impl PushArgs {
+    /// In place of a URL for OTLP.
+    pub const FROM_VARIABLES: &str = "true";
+}

@@ -28,6 +28,8 @@ pub struct Slice {
     /// The part of that which was asked for.
     wanted: Range<u64>,
     pprof: Bytes,
+    /// Those that are not an idle CPU's.
+    pub busy_samples: u64,
 }
 
 impl Slice {
@@ -35,7 +37,15 @@ impl Slice {
         let mut bytes = Vec::new();
         pprof::write(profile, View::Repaired, &mut bytes)?;
         let span = profile.origin.span();
-        Ok(Self { cut, wanted: span.clone(), span, pprof: Bytes::copy_from_slice(&bytes) })
+        let busy = profile.entries.iter().filter(|(entry, _)| !profile.is_idle(entry));
+        let busy_samples = busy.map(|(_, weight)| weight.samples).sum();
+        Ok(Self {
+            cut,
+            busy_samples,
+            wanted: span.clone(),
+            span,
+            pprof: Bytes::copy_from_slice(&bytes),
+        })
     }
 
     fn duration(&self) -> Duration {
@@ -206,7 +216,13 @@ mod tests {
     fn add(history: &History, cuts: RangeInclusive<u64>) {
         for cut in cuts {
             let span = (cut - 1) * 10 * SECOND..cut * 10 * SECOND;
-            history.add(Slice { cut, wanted: span.clone(), span, pprof: vec![0; 100].into() });
+            history.add(Slice {
+                cut,
+                busy_samples: 0,
+                wanted: span.clone(),
+                span,
+                pprof: vec![0; 100].into(),
+            });
         }
     }
 

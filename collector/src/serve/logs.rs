@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::text::is_unsafe;
 
@@ -57,7 +59,13 @@ pub fn start(level: LevelFilter) -> Result<()> {
     })?;
     let format = tracing_subscriber::fmt().json().flatten_event(true).with_target(false);
     let subscriber = format.with_max_level(level).with_writer(move || Queue(sender.clone()));
-    subscriber.try_init().map_err(|error| anyhow!("cannot start logging: {error}"))
+    // What the HTTP client's libraries say is of no use, and may hold a header.
+    let quiet = ["h2", "hyper", "hyper_util", "rustls"].map(|name| (name, LevelFilter::OFF));
+    subscriber
+        .finish()
+        .with(Targets::new().with_default(level).with_targets(quiet))
+        .try_init()
+        .map_err(|error| anyhow!("cannot start logging: {error}"))
 }
 
 pub fn dropped_lines() -> u64 {

@@ -29,6 +29,7 @@ macro_rules! families {
 
 families! {
     SAMPLES: "collector_samples_total" [event] "Samples collected, those of idle CPUs included.";
+    IDLE: "collector_idle_samples_total" [event] "Samples of idle CPUs, which are not pushed.";
     LOST: "collector_lost_samples_total" [event, reason] "Samples that are in no profile.";
     VERDICTS: "collector_verdicts_total" [event, verdict] "Samples by verdict.";
     SKID: "collector_skid_total" [event, kind] "Samples outside the top frame, by kind of skid.";
@@ -42,6 +43,10 @@ families! {
     OUTPUT_WRITTEN: "collector_output_profiles_total" [] "Profiles written to the output directory.";
     OUTPUT_DROPPED: "collector_output_dropped_profiles_total" [reason] "Profiles that were not written.";
     OUTPUT_BYTES: "collector_output_bytes" [] "Size of the profiles in the output directory.";
+    PUSHED: "collector_push_samples_total" [backend] "Samples that the backend has taken.";
+    PUSH_DROPPED: "collector_push_dropped_samples_total" [backend, reason] "Samples that the backend will not get.";
+    PUSH_REQUESTS: "collector_push_requests_total" [backend, result] "Requests sent to the backend.";
+    PUSH_QUEUE: "collector_push_queue_bytes" [backend] "Memory of the intervals that wait for the backend.";
     READERS: "collector_http_readers" [] "Profiles and pages in progress.";
     REQUESTS: "collector_http_requests_total" [route, code] "Requests answered.";
     CONNECTIONS_DROPPED: "collector_http_dropped_connections_total" [reason] "Connections that the server gave up on.";
@@ -63,6 +68,12 @@ impl Metrics {
 
     pub fn set(&self, family: &'static Family, labels: &[&str], new: f64) {
         self.change(family, labels, |value| *value = new);
+    }
+
+    pub fn get(&self, family: &'static Family, labels: &[&str]) -> u64 {
+        let mut count = 0;
+        self.change(family, labels, |value| count = *value as u64);
+        count
     }
 
     fn change(&self, family: &'static Family, labels: &[&str], change: impl FnOnce(&mut f64)) {
@@ -100,6 +111,7 @@ impl Metrics {
         for ((_, totals), event) in profile.all_totals().zip(&profile.events) {
             let event = &*event.name;
             self.add(&SAMPLES, &[event], totals.weight.samples);
+            self.add(&IDLE, &[event], totals.idle.samples);
             for (verdict, count) in totals.verdicts() {
                 self.add(&VERDICTS, &[event, verdict], count);
             }

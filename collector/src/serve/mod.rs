@@ -1,8 +1,8 @@
 //! Continuous profiling, served over HTTP.
 //!
 //! The sampler cuts the capture into slices, every ten seconds and wherever a reader's window
-//! begins or ends. They pass through the backlog to the namer, and into the history. Each response
-//! and each file is a run of those slices, merged.
+//! begins or ends. They pass through the backlog to the namer, and into the history. Each response,
+//! file and push is a run of those slices, merged.
 
 mod args;
 mod backlog;
@@ -13,6 +13,7 @@ mod metrics;
 mod namer;
 mod sampler;
 mod sink;
+mod token;
 mod usage;
 mod window;
 
@@ -20,15 +21,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+pub(crate) use args::PushArgs;
 pub use args::ServerArgs;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinSet, spawn_blocking};
 
 use self::history::{Extent, History};
 use self::metrics::Metrics;
 use self::sampler::Sampler;
 use self::sink::Directory;
+use self::sink::push::Pusher;
 pub(crate) use self::{backlog::Backlog, namer::Namer};
+use crate::process::Procfs;
 pub use crate::released::in_serve::*;
 use crate::source::live::{Capture, CaptureArgs};
 use crate::sys::sync::lock;
@@ -47,24 +51,35 @@ struct Shared {
 
 /// Serves until a signal comes or the target ends.
 pub fn run(args: &ServerArgs, capture: &CaptureArgs) -> Result<()> {
+    run_pushing(args, None, capture)
+}
+
+pub(crate) fn run_pushing(
+    args: &ServerArgs,
+    push: Option<&PushArgs>,
+    capture: &CaptureArgs,
+) -> Result<()> {
     logs::start(args.log_level)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .thread_name("collector")
         .enable_all()
         .build()
         .context("cannot start the server")?;
-    let result = runtime.block_on(serve(args, capture));
+    let result = runtime.block_on(serve(args, push, capture));
     // A thread may be stuck on a disk.
     runtime.shutdown_background();
     logs::flush();
     result
 }
 
-async fn serve(args: &ServerArgs, capture: &CaptureArgs) -> Result<()> {
+async fn serve(args: &ServerArgs, push: Option<&PushArgs>, capture: &CaptureArgs) -> Result<()> {
     let mut signals = Signals::catch().context("cannot catch signals")?;
     let server = http::Server::bind(args).await?;
     let open = |path| Directory::open(path, args.output_size);
     let directory = args.output_dir.as_deref().map(open).transpose()?;
+    let procfs = || Procfs::open(capture.target.proc_root.as_deref());
+    let pushers = push.map(|push| Pusher::all(push, procfs).map(|all| (all, push.push_interval)));
+    let (pushers, push_interval) = pushers.transpose()?.unwrap_or_default();
     let capture = Capture::start(capture, DEFAULT_FREQUENCY, false)?;
     let shared = Arc::new(Shared {
         sampler: Sampler::new()?,
@@ -79,9 +94,13 @@ async fn serve(args: &ServerArgs, capture: &CaptureArgs) -> Result<()> {
     let [for_sampler, for_namer] = [&shared; 2].map(Arc::clone);
     let sampler = spawn_blocking(move || sampler::run(capture, &for_sampler));
     let namer = spawn_blocking(move || namer::run(&for_namer));
-    let sink = directory.map(|directory| {
-        tokio::spawn(sink::run(Arc::clone(&shared), directory, args.output_interval))
-    });
+    let mut sinks = JoinSet::new();
+    if let Some(directory) = directory {
+        sinks.spawn(sink::run(Arc::clone(&shared), directory, args.output_interval));
+    }
+    for pusher in pushers {
+        sinks.spawn(sink::run(Arc::clone(&shared), pusher, push_interval));
+    }
     let server = tokio::spawn(server.run(Arc::clone(&shared)));
 
     let cause = tokio::select! {
@@ -92,9 +111,7 @@ async fn serve(args: &ServerArgs, capture: &CaptureArgs) -> Result<()> {
     shared.sampler.stop();
     let flush = async {
         let (sampled, named) = (sampler.await, namer.await);
-        if let Some(sink) = sink {
-            sink.await?;
-        }
+        while sinks.join_next().await.transpose()?.is_some() {}
         server.await?;
         sampled?.and(named?)
     };

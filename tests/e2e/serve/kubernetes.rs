@@ -74,9 +74,37 @@ fn the_api_server_accepts_the_manifests_and_the_debug_recipe() {
     let debug = "debug app --target=app --image=registry.example/collector --profile=general";
     succeed(cluster.kubectl(debug).arg("--custom=debug.yaml"));
 
+    for patch in ["push-otlp.yaml", "push-pyroscope.yaml"] {
+        succeed(
+            cluster
+                .kubectl("-n collector patch daemonset collector --warnings-as-errors --patch-file")
+                .arg(patch),
+        );
+    }
+
     let sidecar = &cluster.json("get deployment example")["spec"]["template"]["spec"];
     let node = &cluster.json("-n collector get daemonset collector")["spec"]["template"]["spec"];
     assert_eq!((&sidecar["shareProcessNamespace"], &node["hostPID"]), (&json!(true), &json!(true)));
+    let help = succeed(collector_tests::collector().args(["serve", "--help"])).0;
+    for container in [&sidecar["containers"][1], &node["containers"][0]] {
+        let variables = container["env"].as_array().unwrap();
+        let names = Vec::from_iter(variables.iter().map(|it| it["name"].as_str().unwrap()));
+        assert!(
+            names.contains(&"COLLECTOR_PUSH_OTLP") && names.contains(&"COLLECTOR_PUSH_PYROSCOPE")
+        );
+        for (place, variable) in variables.iter().enumerate() {
+            assert!(
+                !names[place].starts_with("COLLECTOR_") || help.contains(names[place]),
+                "{variable}"
+            );
+            // The kubelet expands only those that come earlier.
+            let mut used = variable["value"].as_str().unwrap_or_default().split("$(").skip(1);
+            assert!(
+                used.all(|it| names[..place].contains(&it.split(')').next().unwrap())),
+                "{names:?}"
+            );
+        }
+    }
     let debugger = &cluster.json("get pod app")["spec"]["ephemeralContainers"][0];
     for container in [&sidecar["containers"][1], &node["containers"][0], debugger] {
         let tried = json!({"drop": ["ALL"], "add": super::containers::CAPABILITIES});

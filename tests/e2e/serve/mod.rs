@@ -6,6 +6,7 @@ mod files;
 mod kubernetes;
 mod limits;
 mod profiles;
+mod push;
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};

@@ -1,4 +1,5 @@
-//! What the server has to put up with: many short processes, and readers of every kind.
+//! What the server has to put up with: many short processes, readers of every kind, and a backend
+//! that comes and goes.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -6,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use collector_tests::Client;
+use collector_tests::{Backend, Client, workload_source};
 
 const PROCESSES_A_SECOND: u32 = 25;
 /// As in a build, programs keep coming that were never seen before and are soon deleted.
@@ -73,6 +74,35 @@ pub fn start_processes(scratch: &Path, end: Instant) -> Result<u32> {
             thread::sleep(due.saturating_sub(began.elapsed()));
         }
         fs::remove_file(program)?;
+    }
+    Ok(count)
+}
+
+/// In turn, a Python that keeps making new code, and Java's compiler. Returns how many pairs ran.
+pub fn start_runtimes(scratch: &Path, end: Instant) -> Result<u32> {
+    const NEW_CODE: &str =
+        "for n in range(3000): exec(f'def f{n}(): return sum(range(9999))\\nf{n}()')";
+    let mut count = 0;
+    while Instant::now() < end {
+        crate::shell::run(Command::new("/usr/bin/python3").args(["-c", NEW_CODE]))?;
+        let mut javac = Command::new("javac");
+        crate::shell::run(javac.arg("-d").arg(scratch).arg(workload_source("java/Known.java")))?;
+        count += 1;
+        thread::sleep(Duration::from_secs(3));
+    }
+    Ok(count)
+}
+
+/// It is unavailable for one half minute in ten. Returns the number of requests.
+pub fn trouble_backend(backend: &Backend, end: Instant) -> Result<usize> {
+    let mut count = 0;
+    for turn in (0..).take_while(|_| Instant::now() < end) {
+        backend.answer(if turn % 10 == 2 { "503" } else { "ok" });
+        thread::sleep(Duration::from_secs(30).min(end.saturating_duration_since(Instant::now())));
+        for request in backend.take() {
+            ensure!(request.fault.is_none(), "a push broke a rule: {:?}", request.fault);
+            count += 1;
+        }
     }
     Ok(count)
 }

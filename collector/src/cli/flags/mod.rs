@@ -33,6 +33,7 @@ mod capture;
 mod choices;
 mod input;
 mod output;
+mod push;
 mod server;
 
 pub use server::from_environment;

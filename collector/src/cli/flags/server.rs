@@ -12,7 +12,7 @@ use crate::serve::ServerArgs;
 use crate::text::parse_duration;
 
 /// A window is held in memory until its end, whatever `--retain-size` says.
-const LONGEST_WINDOW: Duration = Duration::from_secs(3600);
+pub(super) const LONGEST_WINDOW: Duration = Duration::from_secs(3600);
 const LONGEST_PAST: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(clap::Args)]
@@ -82,7 +82,7 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
     literal.parse().map_err(|_| "give an IP address and a port: 127.0.0.1:7470, [::1]:7470, :7470")
 }
 
-fn time(longest: Duration) -> impl Fn(&str) -> Result<Duration, String> + Clone {
+pub(super) fn time(longest: Duration) -> impl Fn(&str) -> Result<Duration, String> + Clone {
     move |text| match parse_duration(text)? {
         time if (Duration::from_secs(1)..=longest).contains(&time) => Ok(time),
         _ => Err(format!("give a time from 1s to {}", humantime::format_duration(longest))),
@@ -90,7 +90,7 @@ fn time(longest: Duration) -> impl Fn(&str) -> Result<Duration, String> + Clone 
 }
 
 /// Units are powers of 1024, however they are spelt.
-fn size(text: &str) -> Result<u64, &'static str> {
+pub(super) fn size(text: &str) -> Result<u64, &'static str> {
     let text = text.trim().to_ascii_lowercase();
     let (digits, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let unit = unit.strip_suffix('b').unwrap_or(unit);

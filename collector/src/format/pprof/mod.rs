@@ -1,9 +1,9 @@
 //! pprof, which is also the saved format: see `docs/formats.md`.
 
 mod columns;
-mod extension;
+pub(super) mod extension;
 mod foreign;
-mod message;
+pub(super) mod message;
 mod read;
 mod saved;
 mod size;

@@ -84,7 +84,7 @@ impl Profile {
 
     /// Samples carry only their thread's name. A process goes by that of its main thread, whose
     /// whole stacks start in the program; failing that, by the program's; or by its busiest thread's.
-    fn process_names(&self) -> HashMap<u32, &str> {
+    pub(crate) fn process_names(&self) -> HashMap<u32, &str> {
         let tables = &self.tables;
         let programs: Vec<_> =
             tables.mappings.iter().map(|(_, it)| it.is_program().then(|| it.file_name())).collect();

@@ -1,27 +1,24 @@
 //! Who may read profiles.
 
-use std::fs::File;
-use std::io::Read;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 
 use super::refusal::Refusal;
-use crate::serve::{ServerArgs, lock};
+use crate::serve::{ServerArgs, lock, token};
 
-const MAX_TOKEN_BYTES: usize = 4096;
 /// A mounted secret is replaced when it is rotated.
 const REREAD: Duration = Duration::from_secs(1);
 
 pub enum Access {
-    Token(PathBuf, Mutex<(Vec<u8>, Instant)>),
+    Token(PathBuf, Mutex<(String, Instant)>),
     /// Loopback is all that protects us, so a web site must not get in by pointing its name there.
     LocalNames,
     Open,
@@ -31,7 +28,7 @@ impl Access {
     pub fn new(args: &ServerArgs) -> Result<Self> {
         Ok(match &args.token_file {
             Some(path) => {
-                let token = read_token(path)
+                let token = token::read(path)
                     .with_context(|| format!("cannot use --token-file {}", path.display()))?;
                 Self::Token(path.clone(), Mutex::new((token, Instant::now())))
             }
@@ -48,13 +45,13 @@ impl Access {
                 // A pipe can be read only once, and opening it again would block.
                 if read.elapsed() >= REREAD && path.is_file() {
                     *read = Instant::now();
-                    match read_token(path) {
+                    match token::read(path) {
                         Ok(new) => *token = new,
                         Err(error) => tracing::warn!(%error, "the old token stays in force"),
                     }
                 }
                 match text(header::AUTHORIZATION).and_then(offered_token) {
-                    Some(offered) if offered.ct_eq(token).into() => Ok(()),
+                    Some(offered) if offered.ct_eq(token.as_bytes()).into() => Ok(()),
                     Some(_) => Err(Refusal::new(
                         StatusCode::UNAUTHORIZED,
                         "that token is wrong: send the one in the server's --token-file",
@@ -72,18 +69,6 @@ impl Access {
             Self::LocalNames | Self::Open => Ok(()),
         }
     }
-}
-
-fn read_token(path: &Path) -> Result<Vec<u8>> {
-    let mut content = Vec::new();
-    File::open(path)?.take(MAX_TOKEN_BYTES as u64 + 1).read_to_end(&mut content)?;
-    let token = content.trim_ascii();
-    ensure!(!token.is_empty(), "it is empty; fill it with `openssl rand -hex 32`");
-    ensure!(
-        content.len() <= MAX_TOKEN_BYTES && token.iter().all(u8::is_ascii_graphic),
-        "it must hold one word of printable ASCII, of at most {MAX_TOKEN_BYTES} bytes"
-    );
-    Ok(token.into())
 }
 
 /// Browsers and `go tool pprof` can send a password, but no bearer token.

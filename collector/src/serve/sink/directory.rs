@@ -3,11 +3,23 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use super::{Sink, Waiting};
+use crate::format::pprof;
+use crate::model::{Filter, View};
+use crate::serve::Shared;
+use crate::serve::history::Slice;
+use crate::serve::metrics::{OUTPUT_BYTES, OUTPUT_DROPPED, OUTPUT_WRITTEN};
 use crate::view::file::OutputFile;
+
+/// The intervals that may wait for a stalled disk.
+const QUEUE: usize = 4;
+const STALLED: &str = "disk_stalled";
+const FAILED: &str = "write_failed";
 
 const PREFIX: &str = "collector-";
 const SUFFIX: &str = ".pb.gz";
@@ -76,6 +88,41 @@ impl Directory {
             }
         }
         Ok(total)
+    }
+}
+
+impl Sink for Directory {
+    fn begin(&self, Shared { metrics, .. }: &Shared) {
+        metrics.add(&OUTPUT_WRITTEN, &[], 0);
+        [STALLED, FAILED].iter().for_each(|reason| metrics.add(&OUTPUT_DROPPED, &[reason], 0));
+    }
+
+    fn has_room(&self, waiting: Waiting, _: &Shared) -> bool {
+        waiting.intervals <= QUEUE
+    }
+
+    async fn deliver(self: &Arc<Self>, slices: Vec<Slice>, shared: &Arc<Shared>) {
+        let directory = Arc::clone(self);
+        let write = move || -> Result<u64> {
+            let (profile, mut content) = (Slice::merge(&slices, &Filter::default())?, Vec::new());
+            pprof::write(&profile, View::Repaired, &mut content)?;
+            directory.add(profile.origin.started.unwrap_or_else(SystemTime::now), &content)
+        };
+        match tokio::task::spawn_blocking(write).await.map_err(Into::into).flatten() {
+            Ok(total) => {
+                shared.metrics.add(&OUTPUT_WRITTEN, &[], 1);
+                shared.metrics.set(&OUTPUT_BYTES, &[], total as f64);
+            }
+            Err(error) => {
+                tracing::warn!(error = format!("{error:#}"), "a profile was not saved");
+                shared.metrics.add(&OUTPUT_DROPPED, &[FAILED], 1);
+            }
+        }
+    }
+
+    fn discard(&self, _: &[Slice], shared: &Shared) {
+        tracing::warn!("a profile was not saved: the disk is still busy with earlier ones");
+        shared.metrics.add(&OUTPUT_DROPPED, &[STALLED], 1);
     }
 }
 

@@ -1,0 +1,70 @@
+//! The credentials of a request, and keeping them out of the log.
+
+use std::sync::Mutex;
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::HeaderMap;
+use hyper::header::{AUTHORIZATION, HeaderValue};
+
+use super::settings::Settings;
+use crate::serve::{lock, token};
+
+const MAX_LOGGED_CHARACTERS: usize = 400;
+/// Shorter words are no secrets, and hiding them would garble the message.
+const SHORTEST_SECRET: usize = 4;
+
+pub struct Secrets {
+    /// The last that could be read.
+    token: Mutex<Option<String>>,
+}
+
+impl Secrets {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let read = |path: &std::path::PathBuf| {
+            token::read(path)
+                .with_context(|| format!("cannot use --push-token-file {}", path.display()))
+        };
+        Ok(Self { token: Mutex::new(settings.token_file.as_ref().map(read).transpose()?) })
+    }
+
+    /// A mounted secret is replaced when it is rotated. A pipe can be read only once.
+    pub fn refresh(&self, settings: &Settings) {
+        match settings.token_file.as_deref().filter(|path| path.is_file()).map(token::read) {
+            Some(Ok(token)) => *lock(&self.token) = Some(token),
+            Some(Err(error)) => tracing::warn!(%error, "the old token for pushing stays in use"),
+            None => {}
+        }
+    }
+
+    /// With a user in the URL, the token is that user's password. A header that was given wins.
+    pub fn headers(&self, settings: &Settings) -> Result<HeaderMap> {
+        let (mut headers, token) = (settings.headers.clone(), lock(&self.token).clone());
+        let authorization = match (&settings.user, settings.password.clone().or(token)) {
+            (Some(user), password) => {
+                let pair = format!("{user}:{}", password.unwrap_or_default());
+                Some(format!("Basic {}", BASE64_STANDARD.encode(pair)))
+            }
+            (None, token) => token.map(|token| format!("Bearer {token}")),
+        };
+        if let Some(text) = authorization {
+            headers.entry(AUTHORIZATION).or_insert(HeaderValue::try_from(text)?);
+        }
+        headers.values_mut().for_each(|value| value.set_sensitive(true));
+        Ok(headers)
+    }
+
+    /// A backend may repeat in its answer what it was sent.
+    pub fn hide(&self, text: &str, settings: &Settings, sent: &HeaderMap) -> String {
+        let values = sent.values().filter_map(|value| value.to_str().ok());
+        let words = values.flat_map(|value| value.rsplit(' ').next()).map(String::from);
+        let query = settings.url.query().into_iter().flat_map(|query| query.split('&'));
+        let query = query.filter_map(|pair| pair.rsplit('=').next()).map(String::from);
+        let secrets =
+            words.chain(query).chain(lock(&self.token).clone()).chain(settings.password.clone());
+        let mut secrets: Vec<_> = secrets.filter(|it| it.len() >= SHORTEST_SECRET).collect();
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        let hidden = secrets.iter().fold(text.to_owned(), |text, it| text.replace(it, "[hidden]"));
+        hidden.chars().take(MAX_LOGGED_CHARACTERS).collect()
+    }
+}
