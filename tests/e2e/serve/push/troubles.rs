@@ -64,7 +64,7 @@ fn a_slow_backend_holds_up_no_sampling() {
     fleet.wait_for("requests", FAILED, 0);
     for (client, _) in fleet.clients() {
         let event = client.profile("last=1m").events.remove(0);
-        assert!(event.lost.is_empty() && event.samples > 500, "{event:?}");
+        assert!(event.lost.values().all(|it| *it == 0) && event.samples > 500, "{event:?}");
     }
     backend.answer("ok");
     fleet.wait_for("samples", "", 0);
