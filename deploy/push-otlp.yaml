@@ -1,4 +1,4 @@
-# Makes the DaemonSet push to an OpenTelemetry Collector, or to Parca (at its port 7070):
+# Makes the DaemonSet push to an OpenTelemetry Collector:
 #   kubectl -n collector patch daemonset collector --patch-file push-otlp.yaml
 spec:
   template:

@@ -32,6 +32,8 @@ spec:
             - name: NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - {name: COLLECTOR_PUSH_LABEL, value: "service_name=example,pod=$(POD),namespace=$(NAMESPACE)"}
+            # Backends expect CPU time. Without this, a node with a PMU pushes cycles.
+            - {name: COLLECTOR_EVENT, value: cpu-clock}
           ports:
             - {name: collector, containerPort: 7470}
           # No readiness probe: a profiler in trouble must not take the application out of service.

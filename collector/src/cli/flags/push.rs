@@ -3,8 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::server::{LONGEST_WINDOW, size, time};
+use super::server::{size, time};
 use crate::serve::PushArgs;
+
+/// Pyroscope refuses a profile that began over an hour ago.
+const LONGEST_INTERVAL: Duration = Duration::from_secs(30 * 60);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Pushing")]
@@ -12,14 +15,14 @@ struct PushFlags {
     /// Push OTLP profiles to this URL; with none, to where the OTEL_EXPORTER_OTLP_* variables say
     #[arg(long, value_name = "URL", num_args = 0..=1, default_missing_value = PushArgs::FROM_VARIABLES)]
     push_otlp: Option<String>,
-    /// http/protobuf, or grpc, which Parca takes [default: http/protobuf]
+    /// http/protobuf or grpc [default: http/protobuf]
     #[arg(long, value_name = "PROTOCOL")]
     push_otlp_protocol: Option<String>,
     /// Push to the Pyroscope at this URL
     #[arg(long, value_name = "URL")]
     push_pyroscope: Option<String>,
     /// The time that each push covers
-    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = time(LONGEST_WINDOW))]
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = time(LONGEST_INTERVAL))]
     push_interval: Duration,
     /// Send the token in this file: as a bearer token, or as the password of the URL's user
     #[arg(long, value_name = "FILE")]

@@ -12,7 +12,7 @@ use crate::serve::ServerArgs;
 use crate::text::parse_duration;
 
 /// A window is held in memory until its end, whatever `--retain-size` says.
-pub(super) const LONGEST_WINDOW: Duration = Duration::from_secs(3600);
+const LONGEST_WINDOW: Duration = Duration::from_secs(3600);
 const LONGEST_PAST: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(clap::Args)]

@@ -43,6 +43,8 @@ pub(crate) struct Request {
 struct Series<'a> {
     workload: usize,
     event: &'a Event,
+    /// Another event differs from it only in its modifiers, as `cycles:u` does from `cycles:k`.
+    has_twin: bool,
     entries: Vec<(&'a Entry, Weight)>,
     /// In nanoseconds since 1970.
     span: Range<u64>,
@@ -67,11 +69,16 @@ impl Batch {
         let start = whole.start + Duration::from_millis(number.into()).as_nanos() as u64;
         let series = self.items[part].chunk_by(|left, right| key(left) == key(right));
         series
-            .map(|items| Series {
-                workload: items[0].0,
-                event: &self.profile.events[usize::from(key(&items[0]).1)],
-                entries: items.iter().map(|item| self.entry(*item)).collect(),
-                span: start..whole.end.max(start + 1),
+            .map(|items| {
+                let events = &self.profile.events;
+                let event = &events[usize::from(key(&items[0]).1)];
+                Series {
+                    workload: items[0].0,
+                    event,
+                    has_twin: events.iter().filter(|it| kind(it) == kind(event)).count() > 1,
+                    entries: items.iter().map(|item| self.entry(*item)).collect(),
+                    span: start..whole.end.max(start + 1),
+                }
             })
             .collect()
     }
@@ -86,10 +93,7 @@ impl Series<'_> {
 
     /// What its periods are of, and their unit, as backends know them.
     fn period_type(&self) -> (String, &'static str) {
-        let name = match self.event {
-            event if event.is_clock() => "cpu".into(),
-            event => identifier(event.name.split(':').next().unwrap_or_default()),
-        };
+        let name = identifier(if self.has_twin { &self.event.name } else { kind(self.event) });
         let unit = match self.event.unit {
             Unit::Count => "count",
             Unit::Nanoseconds => "nanoseconds",
@@ -106,6 +110,10 @@ impl Series<'_> {
             _ => (total.period / total.samples.max(1)).max(1),
         })
     }
+}
+
+fn kind(event: &Event) -> &str {
+    if event.is_clock() { "cpu" } else { event.name.split(':').next().unwrap_or_default() }
 }
 
 /// Letters, digits and `_`, with no digit first: what Prometheus takes for a name.

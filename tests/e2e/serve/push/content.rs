@@ -62,7 +62,7 @@ fn a_machine_is_pushed_by_workload_with_scripts_waits_and_other_events() {
     let mut command = collector();
     command
         .args(
-            "serve -e cpu-clock,page-faults --off-cpu --push-interval 2s --push-pyroscope"
+            "serve -e cpu-clock,page-faults,minor-faults:u,minor-faults:k --off-cpu --push-interval 2s --push-pyroscope"
                 .split(' '),
         )
         .arg(&url);
@@ -90,6 +90,7 @@ fn a_machine_is_pushed_by_workload_with_scripts_waits_and_other_events() {
                 |it: &&PushedProfile| it.kind.starts_with(kind) && it.labels[service] == "python3";
             Vec::from_iter(all.iter().filter(is_it).cloned())
         });
+        assert!(all.iter().any(|it| it.kind.starts_with("minor_faults_u:")), "{protocol}");
         let toil = if protocol == "http" { ";toil <cpython>" } else { ";toil" };
         assert!([&cpu, &waits, &faults].iter().all(|it| amount(it, toil) > 0), "{protocol}");
         assert!(amount(&waits, ";state=asleep") > 0);
@@ -105,7 +106,7 @@ fn what_is_too_large_is_split_and_never_cut() {
     require!(can_run(), NEEDS);
     // Our own limits hold first, and then the backend's, which we are not told.
     for (flags, answer, most) in
-        [("-c 50000 --push-interval 1h", "ok", 1 << 20), ("-c 500000", "limit:12000", 12_000)]
+        [("-c 50000 --push-interval 30m", "ok", 1 << 20), ("-c 500000", "limit:12000", 12_000)]
     {
         let mut fleet = Fleet::new();
         let program = build_c("many_stacks.c", &fleet.scene.path("many_stacks"), &["-pthread"]);

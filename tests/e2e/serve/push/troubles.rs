@@ -63,6 +63,7 @@ fn a_slow_backend_holds_up_no_sampling() {
     // Pyroscope's request ends last, after the default of 10 s.
     fleet.wait_for("requests", FAILED, 0);
     for (client, _) in fleet.clients() {
+        eventually("sampling goes on", || client.metric("collector_samples_total") > 600.0);
         let event = client.profile("last=1m").events.remove(0);
         assert!(event.lost.values().all(|it| *it == 0) && event.samples > 500, "{event:?}");
     }
@@ -99,11 +100,24 @@ fn a_shutdown_flushes_or_counts_what_it_cannot() {
     for (answer, is_delivered) in
         [("ok", true), ("503", false), ("429:600", false), ("slow:600", false)]
     {
-        let (fleet, backend) = Fleet::start("--push-interval 1h");
+        let (fleet, backend) = Fleet::start("--push-interval 30m");
         backend.answer(answer);
         fleet.servers[1].client.profile("seconds=0.3");
         let (dropped, log) = fleet.finish(&backend);
         assert!(dropped.iter().all(|it| (*it == 0) == is_delivered), "{log}");
         assert_eq!(log.contains(r#""reason":"shutdown""#), !is_delivered, "{log}");
     }
+}
+
+#[test]
+fn a_shutdown_sends_nothing_to_a_backend_that_asked_for_a_pause() {
+    require!(can_run(), NEEDS);
+    let mut fleet = Fleet::new();
+    let backend = fleet.backend([0; 2]);
+    backend.answer("429:600");
+    fleet.push("http://127.0.0.1", backend.ports, "", &[]);
+    fleet.wait_for("requests", FAILED, 0);
+    fleet.servers[1].client.profile("seconds=2");
+    assert!(!fleet.finish(&backend).0.contains(&0));
+    assert_eq!(ROUTES.map(|it| backend.requests(it.0).len()), [1; 3]);
 }

@@ -76,17 +76,21 @@ pub fn read(
         (Protocol::Pyroscope, 200..300) => (Answer::Taken { rejected_profiles: 0 }, String::new()),
         (_, 200..300) => of_success(body),
         (_, code) => {
-            let answer = match (protocol, code) {
-                (_, 413) => Answer::TooLarge,
-                (_, 429 | 502..=504) | (Protocol::Pyroscope, 408 | 500) => {
-                    Answer::Later(retry_after(headers))
-                }
-                _ => Answer::Refused,
-            };
             let is_protobuf = text("content-type") == Some("application/x-protobuf");
             let words = match Status::decode(body) {
                 Ok(status) if is_protobuf => status.message,
                 _ => String::from_utf8_lossy(body).into(),
+            };
+            let answer = match (protocol, code) {
+                (_, 413) => Answer::TooLarge,
+                // It has stored the other series, and waiting makes no room for this one.
+                (Protocol::Pyroscope, 429) if words.contains("active series limit") => {
+                    Answer::Refused
+                }
+                (_, 429 | 502..=504) | (Protocol::Pyroscope, 408 | 500) => {
+                    Answer::Later(retry_after(headers))
+                }
+                _ => Answer::Refused,
             };
             let remedy = match code {
                 300..=399 => "; redirects are not followed, so give the final URL",
@@ -163,6 +167,14 @@ mod tests {
         let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(3600));
         assert!((3500..=3600).contains(&delay(&date)));
         assert_eq!(["7", "-1", "soon", "Sun, 06 Nov 1994 08:49:37 GMT"].map(delay), [7, 0, 0, 0]);
+    }
+
+    #[test]
+    fn too_many_series_are_not_sent_again() {
+        let body = br#"{"code":"resource_exhausted","message":"Maximum active series limit exceeded (5/5)"}"#;
+        let answer =
+            read(Protocol::Pyroscope, StatusCode::TOO_MANY_REQUESTS, &HeaderMap::new(), body);
+        assert_eq!(answer.0, Answer::Refused);
     }
 
     #[test]

@@ -35,7 +35,7 @@ pub struct Client {
 
 impl Client {
     pub fn new(settings: Settings) -> Result<Self> {
-        let (secrets, connections) = (Secrets::new(&settings)?, connections(&settings)?.into());
+        let (secrets, connections) = (Secrets::new(&settings), connections(&settings)?.into());
         Ok(Self { settings, secrets, connections })
     }
 

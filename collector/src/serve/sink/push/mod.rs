@@ -33,8 +33,9 @@ const FIRST_DELAY: Duration = Duration::from_millis(500);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
 /// For one request, as in the OpenTelemetry Collector. One that can never pass must not hold up the rest.
 const LONGEST_RETRYING: Duration = Duration::from_secs(300);
-/// Half of what the server allows itself for stopping.
 const LONGEST_FLUSH: Duration = Duration::from_secs(10);
+/// After the last sample, however long naming took. The server gives up at 20 s.
+const LATEST_FLUSH_END: Duration = Duration::from_secs(18);
 /// A backend that finds this too large has another fault.
 const SMALLEST_LIMIT: usize = 4096;
 
@@ -54,6 +55,8 @@ pub(in crate::serve) struct Pusher {
     request_size: Mutex<usize>,
     /// When flushing ends, once sampling has.
     deadline: OnceCell<Instant>,
+    /// The backend wants no request before this.
+    not_before: Mutex<Instant>,
 }
 
 /// What became of a request.
@@ -79,6 +82,7 @@ impl Pusher {
                 queue_size: args.push_queue_size.try_into()?,
                 request_size: Mutex::new(args.push_request_size.try_into()?),
                 deadline: OnceCell::new(),
+                not_before: Mutex::new(Instant::now()),
             })
         };
         Settings::all(args, &variable)?.into_iter().map(new).collect()
@@ -92,8 +96,8 @@ impl Pusher {
     }
 
     async fn flush_deadline(&self, shared: &Shared) -> Instant {
-        shared.sampler.ended().await;
-        *self.deadline.get_or_init(async || Instant::now() + LONGEST_FLUSH).await
+        let latest = Instant::from_std(shared.sampler.ended().await.time) + LATEST_FLUSH_END;
+        *self.deadline.get_or_init(async || latest.min(Instant::now() + LONGEST_FLUSH)).await
     }
 
     /// Takes from `left` each sample that it counts, so that it may be given up at any `await`.
@@ -164,6 +168,11 @@ impl Pusher {
     async fn send(&self, request: &Request, may_shrink: bool, shared: &Shared) -> Fate {
         let (backend, began, mut delay) = (self.backend, Instant::now(), FIRST_DELAY);
         let count = |result| shared.metrics.add(&PUSH_REQUESTS, &[backend, result], 1);
+        // An earlier request was given up while the backend's delay still ran.
+        let not_before = *lock(&self.not_before);
+        if self.deadline.get().is_some_and(|deadline| not_before > *deadline) {
+            return Fate::Dropped(SHUTDOWN);
+        }
         loop {
             let (answer, message) = self.client.send(&request.body).await;
             let not_before = match answer {
@@ -196,6 +205,7 @@ impl Pusher {
                 }
                 Answer::Later(after) => Instant::now() + after.min(2 * LONGEST_RETRYING),
             };
+            *lock(&self.not_before) = not_before;
             count("failed");
             tracing::warn!(backend, error = message, "a request failed, and is tried again");
             // With jitter, so that a fleet does not come back all at once.

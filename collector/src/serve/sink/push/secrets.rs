@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::HeaderMap;
 use hyper::header::{AUTHORIZATION, HeaderValue};
@@ -20,12 +20,8 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    pub fn new(settings: &Settings) -> Result<Self> {
-        let read = |path: &std::path::PathBuf| {
-            token::read(path)
-                .with_context(|| format!("cannot use --push-token-file {}", path.display()))
-        };
-        Ok(Self { token: Mutex::new(settings.token_file.as_ref().map(read).transpose()?) })
+    pub fn new(settings: &Settings) -> Self {
+        Self { token: Mutex::new(settings.first_token.clone()) }
     }
 
     /// A mounted secret is replaced when it is rotated. A pipe can be read only once.
@@ -57,14 +53,35 @@ impl Secrets {
     /// A backend may repeat in its answer what it was sent.
     pub fn hide(&self, text: &str, settings: &Settings, sent: &HeaderMap) -> String {
         let values = sent.values().filter_map(|value| value.to_str().ok());
-        let words = values.flat_map(|value| value.rsplit(' ').next()).map(String::from);
-        let query = settings.url.query().into_iter().flat_map(|query| query.split('&'));
-        let query = query.filter_map(|pair| pair.rsplit('=').next()).map(String::from);
-        let secrets =
-            words.chain(query).chain(lock(&self.token).clone()).chain(settings.password.clone());
+        let words = values.flat_map(|value| value.split([' ', ';', ',', '=']));
+        let given = words.chain(settings.private_parts()).map(String::from);
+        let secrets = given.chain(lock(&self.token).clone()).chain(settings.password.clone());
         let mut secrets: Vec<_> = secrets.filter(|it| it.len() >= SHORTEST_SECRET).collect();
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         let hidden = secrets.iter().fold(text.to_owned(), |text, it| text.replace(it, "[hidden]"));
         hidden.chars().take(MAX_LOGGED_CHARACTERS).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::serve::PushArgs;
+
+    #[test]
+    fn an_echo_of_the_request_is_hidden() {
+        let args = PushArgs {
+            push_otlp: Some("http://a/in-path?key=cGFkZGVk==".into()),
+            ..PushArgs::default()
+        };
+        let variable = |name: &str| {
+            (name == "OTEL_EXPORTER_OTLP_HEADERS").then(|| "cookie=id=in-cookie; a=b".into())
+        };
+        let settings = Settings::all(&args, &variable).unwrap().remove(0);
+        let echo = "POST /in-path/v1development/profiles?key=cGFkZGVk== id=in-cookie; a=b";
+        assert_eq!(
+            Secrets::new(&settings).hide(echo, &settings, &settings.headers),
+            "POST /[hidden]/v1development/profiles?key=[hidden] id=[hidden]; a=b"
+        );
     }
 }

@@ -9,7 +9,7 @@ use hyper::{HeaderMap, Uri};
 use percent_encoding::percent_decode_str;
 
 use super::variables::{self, Environment};
-use crate::serve::PushArgs;
+use crate::serve::{PushArgs, token};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// OTLP's 0, which is "no limit". A request that never ends would end pushing.
@@ -31,6 +31,8 @@ pub struct Settings {
     pub user: Option<String>,
     pub password: Option<String>,
     pub token_file: Option<PathBuf>,
+    /// What that file held at the start.
+    pub first_token: Option<String>,
     pub headers: HeaderMap,
     pub ca_file: Option<PathBuf>,
     /// The files of a client's certificate and its key.
@@ -55,7 +57,11 @@ impl Settings {
     /// The general endpoint alone turns nothing on: a cluster sets it in pods for their traces.
     pub fn all(args: &PushArgs, environment: Environment) -> Result<Vec<Self>> {
         let mut all = Vec::new();
-        if args.push_otlp.is_some() || variables::get(environment, PROFILES_ENDPOINT).is_some() {
+        let is_wanted = match &args.push_otlp {
+            Some(text) => switch(text).unwrap_or(true),
+            None => variables::get(environment, PROFILES_ENDPOINT).is_some(),
+        };
+        if is_wanted {
             all.push(Self::otlp(args, environment)?);
         } else if variables::get(environment, ENDPOINT).is_some() {
             tracing::info!("{ENDPOINT} is set, and is pushed to only with --push-otlp");
@@ -66,7 +72,26 @@ impl Settings {
                     .context("--push-pyroscope")?,
             );
         }
+        // Of two backends on different hosts, only Pyroscope gets the token. OTLP has its headers.
+        if let Some((path, origin)) =
+            args.push_token_file.as_ref().zip(all.last().map(Self::origin))
+        {
+            let token = token::read(path)
+                .with_context(|| format!("cannot use --push-token-file {}", path.display()))?;
+            for settings in all.iter_mut().filter(|it| it.origin() == origin) {
+                (settings.token_file, settings.first_token) =
+                    (Some(path.clone()), Some(token.clone()));
+            }
+        }
         Ok(all)
+    }
+
+    /// The parts of the URL that the user gave, and that can hold a secret.
+    pub fn private_parts(&self) -> impl Iterator<Item = &str> {
+        let path = self.url.path();
+        let path = path.strip_suffix(self.protocol.path()).unwrap_or(path);
+        let query = self.url.query().unwrap_or_default().split('&');
+        path.split('/').chain(query.map(|pair| pair.split_once('=').map_or(pair, |it| it.1)))
     }
 
     /// No part of a URL that can hold a secret.
@@ -122,7 +147,8 @@ impl Settings {
             url: format!("{scheme}://{host}{path}{query}").parse().ok().context(FORM)?,
             user: next(),
             password: next(),
-            token_file: args.push_token_file.clone(),
+            token_file: None,
+            first_token: None,
             headers,
             ca_file: args
                 .push_ca_file
@@ -149,8 +175,7 @@ impl Settings {
             },
         };
         let is_grpc = protocol == Protocol::OtlpGrpc;
-        let given =
-            flag("--push-otlp", &args.push_otlp).filter(|(_, url)| url != PushArgs::FROM_VARIABLES);
+        let given = flag("--push-otlp", &args.push_otlp).filter(|(_, url)| switch(url).is_none());
         let default = || {
             (
                 "--push-otlp".into(),
@@ -208,6 +233,15 @@ impl Settings {
     }
 }
 
+/// `COLLECTOR_PUSH_OTLP` may hold a yes or a no in place of a URL.
+fn switch(text: &str) -> Option<bool> {
+    match &*text.trim().to_ascii_lowercase() {
+        "true" | "yes" | "on" | "1" => Some(true),
+        "false" | "no" | "off" | "0" => Some(false),
+        _ => None,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -249,6 +283,28 @@ mod tests {
             assert_eq!(otlp(flag, variables).unwrap()[0].url.to_string(), url);
         }
         assert!(otlp(None, "ENDPOINT=http://b").unwrap().is_empty());
+        assert!(otlp(Some("False"), "PROFILES_ENDPOINT=http://b").unwrap().is_empty());
+        assert_eq!(otlp(Some("1"), "ENDPOINT=http://b").unwrap()[0].origin(), "http://b");
+    }
+
+    #[test]
+    fn the_token_goes_to_one_origin() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "a-long-enough-token").unwrap();
+        for (pyroscope, expected) in [
+            (None, &[true][..]),
+            (Some("http://a/x"), &[true, true]),
+            (Some("https://b"), &[false, true]),
+        ] {
+            let args = PushArgs {
+                push_otlp: Some("http://a".into()),
+                push_pyroscope: pyroscope.map(Into::into),
+                push_token_file: Some(file.path().into()),
+                ..PushArgs::default()
+            };
+            let all = Settings::all(&args, &|_| None).unwrap();
+            assert_eq!(Vec::from_iter(all.iter().map(|it| it.first_token.is_some())), expected);
+        }
     }
 
     #[test]
