@@ -7,8 +7,8 @@ use object::{LittleEndian, pod};
 
 const OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/collector.bpf.o");
 
-/// In words, since aya wants it aligned. aya links every program that it finds, and the unwinder's
-/// nineteen take it 8 ms and 5 MB. It passes over a symbol that is no function.
+/// In words, since aya wants it aligned. aya links every program that it finds, loaded or not,
+/// and passes over a symbol that is no function.
 pub(super) fn without_programs(is_unused: impl Fn(&str) -> bool) -> Result<Vec<u64>> {
     let sections = FileHeader64::parse(OBJECT)?.sections(LittleEndian, OBJECT)?;
     let table = sections.symbols(LittleEndian, OBJECT, SHT_SYMTAB)?;

@@ -201,7 +201,7 @@ impl<'a> Resolver<'a> {
         }
         let top = is_user.then(|| self.locate(RawAddress::Instruction(key.top), moment));
         let context = (&mut *self.recording, &mut self.tables.runtimes);
-        self.scripts.resolve(stack, (top, callers, unwind), context, has_room)
+        self.scripts.resolve((key.script_stack, stack), (top, callers, unwind), context, has_room)
     }
 
     pub(super) fn remembers(&self, process: ProcessKey, time: u64) -> bool {

@@ -5,6 +5,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use collector_common::script::{CodeId, ScriptFrame};
+use collector_common::store::StackId;
 use collector_common::unwind::UnwindEnd;
 
 use crate::HashMap;
@@ -17,8 +18,13 @@ use crate::runtime::{Code, Codes, Runtimes, host_frames};
 
 pub struct NoRoom;
 
+/// The script's stack, what the top frame is to the interpreter, and the native callers.
+type Placing = (StackId, Option<Option<bool>>, ChainId, Option<UnwindEnd>);
+
 #[derive(Default)]
 pub struct ScriptResolver {
+    /// Samples seldom share an instruction, but often all that decides their script frames.
+    placed: HashMap<Placing, Option<Id<ScriptStack>>>,
     builds: HashMap<MappingId, Option<Arc<Build>>>,
     symbols: HashMap<u64, Option<Id<Symbol>>>,
 }
@@ -27,23 +33,50 @@ impl ScriptResolver {
     /// `Ok(None)` if there are no frames to show. Without room, only a known stack is returned.
     pub fn resolve(
         &mut self,
-        (words, end): (&[u64], UnwindEnd),
+        (id, stack): (StackId, (&[u64], UnwindEnd)),
         (top, callers, unwind): (Option<Address>, ChainId, Option<UnwindEnd>),
         (recording, runtimes): (&mut Recording, &mut Runtimes),
         has_room: bool,
     ) -> Result<Option<Id<ScriptStack>>, NoRoom> {
-        let native = top.into_iter().chain(recording.chains.get(callers));
-        let (mut is_loop, mut calls_inline) = (Vec::new(), false);
-        for address in native.filter(|address| !address.kernel) {
-            let host = address.mapping.and_then(|id| {
-                let mapping = recording.mapping(id);
-                let known = self.builds.entry(id);
-                let build = known.or_insert_with(|| runtimes.build_in(&mapping.module)).as_deref();
-                build.filter(|build| build.is_loop(mapping.file_offset(address.lookup())))
-            });
-            calls_inline |= host.is_some_and(Build::calls_inline);
-            is_loop.push(host.is_some());
+        let top = top.map(|address| self.loop_at(address, recording, runtimes));
+        let placing = (id, top, callers, unwind);
+        if let Some(known) = self.placed.get(&placing) {
+            return Ok(*known);
         }
+        let user = recording.chains.get(callers).filter(|address| !address.kernel);
+        let callers = user.map(|address| self.loop_at(address, recording, runtimes));
+        let loops: Vec<_> = top.into_iter().chain(callers).collect();
+        let placed = self.place(stack, (&loops, unwind), (recording, runtimes), has_room)?;
+        self.placed.insert(placing, placed);
+        Ok(placed)
+    }
+
+    /// If the address is in the interpreter's loop: whether that runs calls inline.
+    fn loop_at(
+        &mut self,
+        address: Address,
+        recording: &Recording,
+        runtimes: &mut Runtimes,
+    ) -> Option<bool> {
+        let id = address.mapping?;
+        let mapping = recording.mapping(id);
+        let build = self
+            .builds
+            .entry(id)
+            .or_insert_with(|| runtimes.build_in(&mapping.module))
+            .as_deref()?;
+        build.is_loop(mapping.file_offset(address.lookup())).then(|| build.calls_inline())
+    }
+
+    fn place(
+        &mut self,
+        (words, end): (&[u64], UnwindEnd),
+        (loops, unwind): (&[Option<bool>], Option<UnwindEnd>),
+        (recording, runtimes): (&mut Recording, &mut Runtimes),
+        has_room: bool,
+    ) -> Result<Option<Id<ScriptStack>>, NoRoom> {
+        let is_loop: Vec<bool> = loops.iter().map(Option::is_some).collect();
+        let calls_inline = loops.contains(&Some(true));
         let are_whole = (unwind == Some(UnwindEnd::Whole), end == UnwindEnd::Whole);
         let (mut frames, symbols) = (Vec::new(), &mut recording.scripts.symbols);
         for (frame, host) in
