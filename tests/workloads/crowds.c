@@ -1,7 +1,8 @@
 // Makes many of one thing. It is its own library, with -DLIBRARY.
-// usage: crowds libraries FILE COUNT | mappings COUNT | processes COUNT | regions FILE COUNT
+// usage: crowds libraries FILE COUNT | mappings COUNT | processes COUNT | threads COUNT | regions FILE COUNT
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,10 +58,24 @@ static void processes(int count) {
     while (wait(0) > 0) {}
 }
 
+static void *spin_and_pause(void *unused) {
+    for (volatile int round = 0; round < 1000000; round++) {}
+    pause();
+    return unused;
+}
+
+// Each is sampled a few times, and lives until the end.
+static void threads(int count) {
+    pthread_t thread;
+    for (int number = 0; number < count; number++, usleep(1000))
+        if (pthread_create(&thread, 0, spin_and_pause, 0)) exit(1);
+}
+
 int main(int argc, char **argv) {
     int count = atoi(argv[argc - 1]);
     if (!strcmp(argv[1], "libraries")) libraries(argv[2], count);
     if (!strcmp(argv[1], "processes")) processes(count);
+    if (!strcmp(argv[1], "threads")) threads(count);
     for (int number = 0; number < count; number++) {
         if (!strcmp(argv[1], "mappings")) map_code(argv[0], 0), spin(10);
         if (!strcmp(argv[1], "regions")) map_code(argv[2], 4096 + number * 65536l)(1000000), steady();

@@ -1,4 +1,4 @@
-//! How the cost grows with ten times the duration, the processes, or the distinct stacks.
+//! How the cost grows with ten times the duration, the processes, the threads or the distinct stacks.
 
 use std::fs;
 
@@ -8,13 +8,19 @@ use super::meter::Cost;
 use super::{Bench, lost, print_costs};
 
 pub fn run(bench: &mut Bench) -> Result<()> {
-    for source in ["workloads/metered.c", "workloads/split.c", "workloads/many_stacks.c"] {
+    for source in [
+        "workloads/metered.c",
+        "workloads/split.c",
+        "workloads/many_stacks.c",
+        "workloads/crowds.c",
+    ] {
         bench.build(source)?;
     }
     fs::write(bench.file("spawn"), "for _ in $(seq $1); do ./split 0.002; done")?;
     let cases = [
         ("duration", ["./split 3", "./split 30"]),
         ("processes", ["sh spawn 500", "sh spawn 5000"]),
+        ("threads", ["./crowds threads 500", "./crowds threads 5000"]),
         ("distinct stacks", ["./many_stacks 10 2 20 5000", "./many_stacks 10 2 20 50000"]),
     ];
     let (mut rows, mut all_lost) = (Vec::new(), 0.0);

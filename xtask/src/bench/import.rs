@@ -20,7 +20,12 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     bench.build("oracle/workloads/containers.cc")?;
     record_plain(bench)?;
     record_skidded(bench)?;
-    for (file, label) in [("plain.data", "recorded by perf"), ("skidded.data", "with skid")] {
+    record_machine(bench)?;
+    for (file, label, most_time) in [
+        ("plain.data", "recorded by perf", 1.0 / 3.0),
+        ("skidded.data", "with skid", 1.0 / 3.0),
+        ("machine.data", "of the whole machine", 0.25),
+    ] {
         let tools = [
             ("collector", format!("collector report {file}")),
             ("perf", format!("perf report --stdio --no-inline -i {file}")),
@@ -40,7 +45,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         bench.target(
             &format!("import, {label}: time ÷ perf's"),
             costs[0].wall / costs[1].wall,
-            1.0 / 3.0,
+            most_time,
         );
         bench.target(
             &format!("import, {label}: memory ÷ perf's"),
@@ -56,6 +61,18 @@ fn record_plain(bench: &Bench) -> Result<()> {
     bench
         .cost(&["perf record -N -e cpu-clock -F 25000 -g -m 16M -o plain.data -- sh twice"])
         .map(drop)
+}
+
+/// While Cargo builds this workspace: the compiler is a large program with many sampled functions.
+fn record_machine(bench: &Bench) -> Result<()> {
+    let seconds = 56_usize.div_ceil(std::thread::available_parallelism()?.get());
+    let mut perf = bench
+        .command("perf record -q -N -a -e cpu-clock -F 25000 -g -m 16M -o machine.data -- sh -c");
+    perf.arg(format!("timeout {seconds} \"$@\"; [ $? = 124 ]")).args(["sh", env!("CARGO")]);
+    perf.args("build -q --offline --release --target-dir built --manifest-path".split(' '));
+    let rustc = std::path::Path::new(env!("CARGO")).with_file_name("rustc");
+    perf.env("RUSTC", rustc).envs(option_env!("CARGO_HOME").map(|home| ("CARGO_HOME", home)));
+    shell::run(perf.arg(shell::workspace().join("collector/Cargo.toml")))
 }
 
 /// The oracle single-steps, and is slow, so its samples are repeated with later times.

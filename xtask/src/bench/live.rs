@@ -81,7 +81,7 @@ pub fn job(bench: &mut Bench) -> Result<()> {
         samples / count(&counters["keys_drained"]),
     );
     let [ours, samply, dwarf, _] = costs;
-    bench.target("job: CPU ÷ samply's", ours.cpu / samply.cpu, 0.5);
+    bench.target("job: CPU ÷ samply's", ours.cpu / samply.cpu, 0.25);
     bench.target("job: CPU ÷ perf's DWARF mode", ours.cpu / dwarf.cpu, 0.2);
     bench.target("job: peak memory ÷ samply's", ours.memory / samply.memory, 1.0);
     Ok(())
@@ -117,7 +117,7 @@ pub fn sample(bench: &mut Bench) -> Result<()> {
         .for_each(|((name, _), added)| println!("| {name} | {added:.0} |"));
     let [_, _, perf, bpftrace, walked, unwound] = added;
     bench.target("sample: `--unwind fp` ÷ bpftrace", walked / bpftrace, 1.1);
-    bench.target("sample: `.eh_frame` unwinding ÷ `perf record -g`", unwound / perf, 1.5);
+    bench.target("sample: `.eh_frame` unwinding ÷ `perf record -g`", unwound / perf, 0.5);
     Ok(())
 }
 

@@ -106,7 +106,7 @@ pub fn run(args: Args) -> Result<()> {
     println!("\n| measure | result | at most | |\n| --- | --: | --: | --- |");
     for (measure, figure, limit) in &bench.results {
         println!(
-            "| {measure} | {figure:.2} | {limit:.2} | {} |",
+            "| {measure} | {figure:.3} | {limit:.3} | {} |",
             if figure <= limit { "met" } else { "**missed**" }
         );
     }

@@ -1,4 +1,4 @@
-//! `collector serve` on the whole machine, during a build, while it is scraped.
+//! `collector serve` on the whole machine, during a build and then idle, while it is scraped.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -53,17 +53,24 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let pid = server.0.id();
     thread::sleep(Duration::from_secs(1));
     get(&address, "/readyz")?;
+    let build = format!("make -B -j{}", thread::available_parallelism()?);
     // The first minute also reads the kernel's symbols, and debug files.
     for minute in ["first", "second"] {
-        let (share, memory) = watch(bench, &address, pid)?;
-        bench.target(&format!("serve, {minute} minute: percent of the machine's CPU"), share, 0.5);
-        bench.target(&format!("serve, {minute} minute: memory, MB"), memory, 100.0);
+        let (share, memory) = watch(&address, pid, || bench.cost(&[&build]).map(drop))?;
+        bench.target(&format!("serve, {minute} minute: percent of the machine's CPU"), share, 0.3);
+        bench.target(&format!("serve, {minute} minute: memory, MB"), memory, 60.0);
     }
+    let rest = || {
+        thread::sleep(Duration::from_secs(1));
+        Ok(())
+    };
+    let (share, _) = watch(&address, pid, rest)?;
+    bench.target("serve, idle: percent of the machine's CPU", share, 0.02);
     Ok(())
 }
 
 /// Returns the server's share of the machine's CPU, and its peak memory.
-fn watch(bench: &Bench, address: &str, pid: u32) -> Result<(f64, f64)> {
+fn watch(address: &str, pid: u32, load: impl Fn() -> Result<()>) -> Result<(f64, f64)> {
     let cpus = thread::available_parallelism()?.get();
     let (started, cpu_before, mut memory) = (Instant::now(), meter::cpu_now(pid), 0.0_f64);
     let is_running = || started.elapsed() < WATCHED;
@@ -76,7 +83,7 @@ fn watch(bench: &Bench, address: &str, pid: u32) -> Result<(f64, f64)> {
             Ok(())
         });
         while !scraper.is_finished() {
-            bench.cost(&[format!("make -B -j{cpus}")])?;
+            load()?;
             memory = memory.max(meter::memory_now(pid));
         }
         scraper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
