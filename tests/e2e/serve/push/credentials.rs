@@ -2,6 +2,7 @@ use std::fs;
 use std::process::Command;
 
 use collector_tests::{collector, fail, require, succeed};
+use rustix::process::Signal;
 
 use super::{Fleet, NEEDS, ROUTES, can_run, eventually};
 
@@ -33,6 +34,25 @@ fn a_bad_certificate_gets_nothing_until_its_ca_is_trusted() {
     fleet.wait_for("samples", "", 0);
     let (dropped, log) = fleet.finish(&backend);
     assert!(dropped == [0; 3] && log.contains("check --push-ca-file"), "{log}");
+}
+
+#[test]
+fn a_wrong_port_or_scheme_is_named() {
+    require!(can_run(), NEEDS);
+    let mut fleet = Fleet::new();
+    let backend = fleet.backend([0; 2]);
+    let [http, grpc] = backend.ports;
+    for (origin, ports, remedy) in [
+        ("http://127.0.0.1", [grpc, http], "the port may want https://"),
+        ("https://127.0.0.1", [http, http], "try http://"),
+    ] {
+        fleet.push(origin, ports, "", &[]);
+        fleet.wait_for("requests", r#"result="failed""#, 1);
+        for server in fleet.servers.drain(..) {
+            let (_, log) = server.stop(Signal::KILL);
+            assert!(log.contains(remedy), "{log}");
+        }
+    }
 }
 
 #[test]

@@ -24,6 +24,7 @@ fn an_outage_loses_nothing_that_the_queue_holds_and_counts_the_rest() {
         let backend = fleet.backend(ports);
         fleet.wait_for("samples", "", 0);
         let (dropped, log) = fleet.finish(&backend);
+        assert!(log.contains("has now been taken"), "{log}");
         assert!(
             dropped.iter().all(|it| (*it == 0) == is_roomy) && log.contains("refused"),
             "{log}"

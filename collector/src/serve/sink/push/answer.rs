@@ -10,6 +10,9 @@ use prost::Message;
 use super::settings::Protocol;
 use crate::format::push::otlp::Response;
 
+const CHECK_CREDENTIALS: &str = "; check the token, password or headers, and --push-tenant";
+const CHECK_URL: &str = "; check the URL, and that the backend takes profiles";
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Answer {
     Taken {
@@ -94,8 +97,8 @@ pub fn read(
             };
             let remedy = match code {
                 300..=399 => "; redirects are not followed, so give the final URL",
-                401 | 403 => "; check --push-token-file and --push-tenant",
-                404 => "; check the URL, and that the backend takes profiles",
+                401 | 403 => CHECK_CREDENTIALS,
+                404 => CHECK_URL,
                 _ => "",
             };
             (answer, format!("{status}{remedy}: {}", words.trim()))
@@ -121,7 +124,13 @@ fn of_grpc(code: &str, message: &str, delay: Option<Duration>, body: &[u8]) -> (
         }
         _ => Answer::Refused,
     };
-    (answer, format!("gRPC status {code}: {message}"))
+    let (name, remedy) = match code {
+        "7" => (" (permission denied)", CHECK_CREDENTIALS),
+        "12" => (" (unimplemented)", CHECK_URL),
+        "16" => (" (unauthenticated)", CHECK_CREDENTIALS),
+        _ => ("", ""),
+    };
+    (answer, format!("gRPC status {code}{name}{remedy}: {message}"))
 }
 
 fn retry_delay(details: &str) -> Option<Duration> {

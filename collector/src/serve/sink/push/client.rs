@@ -24,6 +24,21 @@ use crate::serve::lock;
 const MAX_ANSWER_BYTES: usize = 4 << 20;
 /// Under the minute after which load balancers close a quiet connection.
 const LONGEST_IDLE: Duration = Duration::from_secs(50);
+/// The libraries' words for the usual mistakes of a setup. The first that matches counts.
+const REMEDIES: [(&str, &str); 6] = [
+    (
+        "CaUsedAsEndEntity",
+        "the server's certificate is a CA's, so issue one with basicConstraints=CA:FALSE",
+    ),
+    ("certificate", "check --push-ca-file"),
+    ("InvalidContentType", "the port has no TLS, so try http://"),
+    ("invalid HTTP version", "the port may want https://, or --push-otlp-protocol grpc"),
+    (
+        "http2 error",
+        "if this lasts, the port may want https://, or --push-otlp-protocol http/protobuf",
+    ),
+    ("SendRequest", "if this lasts, the port may want https://, or another protocol"),
+];
 
 type Connections = legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 
@@ -65,8 +80,9 @@ impl Client {
                 *lock(&self.connections) = new;
             }
             let error = format!("{error:#}");
-            let remedy = if error.contains("certificate") { "; check --push-ca-file" } else { "" };
-            (Answer::Later(Duration::ZERO), error + remedy)
+            let remedy = REMEDIES.iter().find(|(words, _)| error.contains(words));
+            let remedy = remedy.map(|(_, it)| format!("; {it}")).unwrap_or_default();
+            (Answer::Later(Duration::ZERO), error + &remedy)
         });
         (answer, self.secrets.hide(&message, &self.settings, &headers))
     }

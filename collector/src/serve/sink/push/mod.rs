@@ -178,6 +178,9 @@ impl Pusher {
             let not_before = match answer {
                 Answer::Taken { rejected_profiles } => {
                     count(if rejected_profiles == 0 { "taken" } else { "partly_taken" });
+                    if delay > FIRST_DELAY {
+                        tracing::info!(backend, "the request has now been taken");
+                    }
                     if !message.is_empty() {
                         tracing::warn!(
                             backend,

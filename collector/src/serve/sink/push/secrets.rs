@@ -11,7 +11,7 @@ use super::settings::Settings;
 use crate::serve::{lock, token};
 
 const MAX_LOGGED_CHARACTERS: usize = 400;
-/// Shorter words are no secrets, and hiding them would garble the message.
+/// Shorter words of a header or a URL are no secrets, and hiding them would garble the message.
 const SHORTEST_SECRET: usize = 4;
 
 pub struct Secrets {
@@ -55,8 +55,9 @@ impl Secrets {
         let values = sent.values().filter_map(|value| value.to_str().ok());
         let words = values.flat_map(|value| value.split([' ', ';', ',', '=']));
         let given = words.chain(settings.private_parts()).map(String::from);
+        let given = given.filter(|it| it.len() >= SHORTEST_SECRET);
         let secrets = given.chain(lock(&self.token).clone()).chain(settings.password.clone());
-        let mut secrets: Vec<_> = secrets.filter(|it| it.len() >= SHORTEST_SECRET).collect();
+        let mut secrets: Vec<_> = secrets.filter(|it| !it.is_empty()).collect();
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         let hidden = secrets.iter().fold(text.to_owned(), |text, it| text.replace(it, "[hidden]"));
         hidden.chars().take(MAX_LOGGED_CHARACTERS).collect()

@@ -194,6 +194,12 @@ impl Settings {
         );
         let is_whole = name == PROFILES_ENDPOINT && !is_grpc;
         let mut settings = Self::new(protocol, &url, is_whole, args, environment).context(name)?;
+        if settings.url.path() == "/" {
+            tracing::warn!(
+                "{PROFILES_ENDPOINT} is used as it is; most backends want {} added",
+                protocol.path()
+            );
+        }
 
         if let Some((name, list)) = setting("HEADERS") {
             for (key, value) in variables::pairs(&name, &list)? {
