@@ -96,7 +96,13 @@ fn frame_pointer_chains_are_restored_and_repaired() {
     require!(has_oracle() && has_program("g++"), "needs libunwind-dev, python3 and g++");
     let folder = tempfile::tempdir().unwrap();
     let program = build_workload("containers", folder.path());
-    Oracle::record(0, &[&program]).check(FRAME_POINTERS, 98.9, 0.3);
+    // From 0.1% to 2% of a recording falls where the caller of `free` or `new` cannot be told,
+    // so the middle one of three is judged.
+    let mut recordings = [(); 3].map(|()| Oracle::record(0, &[&program]));
+    recordings.sort_by_cached_key(|it| {
+        (it.score(FRAME_POINTERS)["true"].as_f64().unwrap() * 100.0) as u32
+    });
+    recordings[1].check(FRAME_POINTERS, 98.9, 0.3);
     Oracle::record(10, &[&program]).check(FRAME_POINTERS, 98.6, 0.6);
 }
 
