@@ -23,7 +23,10 @@ fn people_see_python_and_files_hold_both() {
     let report = output(&format!("run -p {pid} -d 2s -o a.pb.gz -o a.json -o a.folded"));
     assert_eq!(output("report a.pb.gz -o again.json"), report);
     assert_eq!(read("again.json"), read("a.json"));
-    assert!(read("a.folded").contains(&format!("{LOOP};<module>;")));
+    // Where the interpreter has DWARF, the loop's inlined C functions come between the two.
+    let runs_module =
+        |line: &str| line.split(LOOP).nth(1).is_some_and(|it| it.contains(";<module>;"));
+    assert!(read("a.folded").lines().any(runs_module));
 
     // The first few samples come before the interpreter is known.
     let shown = output("report a.pb.gz --symbol work --no-inline -o a.svg");
