@@ -37,17 +37,24 @@ impl Oracle {
         serde_json::from_str(&score).unwrap()
     }
 
-    /// Each limit is within a point of the worst of five runs. `cargo xtask accuracy` has all programs.
     fn check(&self, form: &str, least_true: f64, most_wrong: f64) {
-        let score = self.score(form);
-        let percent = |name: &str| score[name].as_f64().unwrap();
-        assert!(percent("true_if_leaf_replaced") < least_true, "nothing to repair: {score}");
-        assert!(
-            percent("true") >= least_true && percent("wrong_but_trusted") <= most_wrong,
-            "{score}"
-        );
-        assert!(percent("missed_flags") <= 0.1 && percent("false_flags") <= 0.1, "{score}");
+        check_medians(&[self.score(form)], least_true, most_wrong);
     }
+}
+
+/// Each limit is within a point of the worst of five runs. `cargo xtask accuracy` has all programs.
+fn check_medians(scores: &[Value], least_true: f64, most_wrong: f64) {
+    let percent = |name: &str| {
+        let mut all = Vec::from_iter(scores.iter().map(|it| it[name].as_f64().unwrap()));
+        all.sort_by(f64::total_cmp);
+        all[all.len() / 2]
+    };
+    assert!(percent("true_if_leaf_replaced") < least_true, "nothing to repair: {scores:?}");
+    assert!(
+        percent("true") >= least_true && percent("wrong_but_trusted") <= most_wrong,
+        "{scores:?}"
+    );
+    assert!(percent("missed_flags") <= 0.1 && percent("false_flags") <= 0.1, "{scores:?}");
 }
 
 const REGISTERS: &str = "--chain=whole";
@@ -96,13 +103,9 @@ fn frame_pointer_chains_are_restored_and_repaired() {
     require!(has_oracle() && has_program("g++"), "needs libunwind-dev, python3 and g++");
     let folder = tempfile::tempdir().unwrap();
     let program = build_workload("containers", folder.path());
-    // From 0.1% to 2% of a recording falls where the caller of `free` or `new` cannot be told,
-    // so the middle one of three is judged.
-    let mut recordings = [(); 3].map(|()| Oracle::record(0, &[&program]));
-    recordings.sort_by_cached_key(|it| {
-        (it.score(FRAME_POINTERS)["true"].as_f64().unwrap() * 100.0) as u32
-    });
-    recordings[1].check(FRAME_POINTERS, 98.9, 0.3);
+    // One recording in four misses a limit, by the instructions that its samples happen to hit.
+    let scores = [(); 11].map(|()| Oracle::record(0, &[&program]).score(FRAME_POINTERS));
+    check_medians(&scores, 98.9, 0.3);
     Oracle::record(10, &[&program]).check(FRAME_POINTERS, 98.6, 0.6);
 }
 
