@@ -17,6 +17,16 @@ pub enum Unit {
     Bytes,
 }
 
+impl Unit {
+    pub(crate) const fn name(self) -> &'static str {
+        match self {
+            Self::Count => "count",
+            Self::Nanoseconds => "nanoseconds",
+            Self::Bytes => "bytes",
+        }
+    }
+}
+
 /// One sampled event, and what became of the samples that are not in the profile.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Event {

@@ -148,7 +148,7 @@ fn event_json(comparison: &Comparison) -> Value {
     if let Some(timing) = timing {
         event["compared"] = if timing.is_per_second { "per-second" } else { "total" }.into();
         [event["a"]["runs"], event["b"]["runs"]] = timing.runs.map(Value::from);
-        event["unit"] = time::unit_name(timing.unit).into();
+        event["unit"] = timing.unit.name().into();
         event["time"] = change_json(comparison.whole_time(timing));
     }
     if let Some(gate) = &comparison.gate {

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::model::{Entry, Event, Profile, Sampling, Unit, Weight};
+use crate::model::{Entry, Event, Profile, Sampling, Weight};
 
 /// The attributes of a workload, under OpenTelemetry's names.
 pub(crate) type Workload = BTreeMap<String, String>;
@@ -94,12 +94,7 @@ impl Series<'_> {
     /// What its periods are of, and their unit, as backends know them.
     fn period_type(&self) -> (String, &'static str) {
         let name = identifier(if self.has_twin { &self.event.name } else { kind(self.event) });
-        let unit = match self.event.unit {
-            Unit::Count => "count",
-            Unit::Nanoseconds => "nanoseconds",
-            Unit::Bytes => "bytes",
-        };
-        (name, unit)
+        (name, self.event.unit.name())
     }
 
     fn period(&self) -> i64 {

@@ -87,14 +87,6 @@ pub(crate) fn why_shares(comparison: &Comparison, reason: NoTime) -> String {
     }
 }
 
-pub(super) fn unit_name(unit: Unit) -> &'static str {
-    match unit {
-        Unit::Nanoseconds => "nanoseconds",
-        Unit::Bytes => "bytes",
-        Unit::Count => "count",
-    }
-}
-
 /// `1.20 s`, `450 ms/s`, `12,000`.
 pub(crate) fn amount(timing: &Timing, value: f64) -> String {
     let text = match timing.unit {

@@ -1,6 +1,6 @@
 //! A comparison of two profiles, for the viewer.
 
-use super::data::{Baseline, Data, Measure, ShownVerdict, Thread, unit_name};
+use super::data::{Baseline, Data, Measure, ShownVerdict, Thread};
 use crate::HashMap;
 use crate::model::{
     Comparison, Frame, Function, FunctionKind, NoTime, Step, Table, Tally, Unit, WHOLE_ERRORS,
@@ -86,7 +86,7 @@ fn measure(diff: &Diff, index: usize) -> Measure {
         name: printable(&comparison.events[1]).into(),
         label: printable(&diff::heading(comparison)).into(),
         events: vec![2 * index + 1],
-        unit: unit_name(timing.map_or(Unit::Count, |it| it.unit)),
+        unit: timing.map_or(Unit::Count, |it| it.unit).name(),
         has_waits: comparison.has_waits,
         baseline: Some(baseline),
     }

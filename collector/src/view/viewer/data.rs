@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::summary::Summary;
 use crate::HashMap;
-use crate::model::{Function, FunctionId, FunctionKind, Source, Step, Table, Trust, Unit, Verdict};
+use crate::model::{Function, FunctionId, FunctionKind, Source, Step, Table, Trust, Verdict};
 use crate::text::printable;
 use crate::view::gzipped;
 
@@ -130,14 +130,6 @@ impl From<Trust> for ShownVerdict {
         };
         let (skid, evidence) = (skid.map(|it| it.name()), evidence.map(|it| it.name()));
         Self { name: verdict.name(), reason, skid, evidence }
-    }
-}
-
-pub(super) const fn unit_name(unit: Unit) -> &'static str {
-    match unit {
-        Unit::Count => "count",
-        Unit::Nanoseconds => "nanoseconds",
-        Unit::Bytes => "bytes",
     }
 }
 

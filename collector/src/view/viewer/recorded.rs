@@ -1,6 +1,6 @@
 //! One profile, for the viewer.
 
-use super::data::{self, Data, Measure, Thread, unit_name};
+use super::data::{self, Data, Measure, Thread};
 use super::summary::Summary;
 use crate::IndexSet;
 use crate::format::Options;
@@ -57,7 +57,7 @@ fn measures(profile: &Profile, rows: &Rows) -> Vec<Measure> {
             _ => name.clone(),
         };
         let has_waits = event.unit == Unit::Nanoseconds && !event.is_clock();
-        let (events, unit) = (vec![index], unit_name(event.unit));
+        let (events, unit) = (vec![index], event.unit.name());
         measures.push(Measure { name, label, events, unit, has_waits, baseline: None });
     }
     measures.sort_by_key(|measure| !sampled.contains(&measure.events[0]));
@@ -67,7 +67,7 @@ fn measures(profile: &Profile, rows: &Rows) -> Vec<Measure> {
             name: "wall".into(),
             label: "Wall time".into(),
             events: vec![events.0, events.1],
-            unit: unit_name(Unit::Nanoseconds),
+            unit: Unit::Nanoseconds.name(),
             has_waits: true,
             baseline: None,
         };
