@@ -19,6 +19,9 @@ pub const JAVA_CODE_REQUEST: u64 = u64::MAX - 1;
 /// The same for one about V8.
 pub const V8_CODE_REQUEST: u64 = u64::MAX - 2;
 
+/// The kernel's words for one of its addresses. It allows a name 511 bytes, and a module's 55.
+pub type KernelName = [u8; 640];
+
 /// Asks userspace to read a function's names and lines, or those of what it was compiled to.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]

@@ -88,6 +88,38 @@ pub fn step(
     Ok(())
 }
 
+/// Does what [`step`] does, for a caller's frame that has a [`Rule::OFFSET`] and lies within the
+/// `bytes` from `start` on, where `word` cannot fail. For any other it changes nothing, and is false.
+#[inline(always)]
+pub fn step_within(
+    rule: Rule,
+    registers: &mut Registers,
+    start: u64,
+    bytes: u64,
+    word: impl Fn(u64) -> u64,
+) -> bool {
+    let (sp, base) = (registers.sp(), registers.get(rule.register));
+    let Some(base) = base.filter(|_| rule.kind == Rule::OFFSET && registers.after_call == 1) else {
+        return false;
+    };
+    let cfa = base.wrapping_add(i64::from(rule.offset) as u64);
+    let (low, high) = (sp.wrapping_sub(start), cfa.wrapping_sub(WORD).wrapping_sub(start));
+    if high >= bytes || low > high || rule.bp_slot > 0 || rule.bx_slot > 0 {
+        return false;
+    }
+    let return_address = word(cfa.wrapping_sub(WORD));
+    if return_address == 0 {
+        return false;
+    }
+    for (number, slot) in [(Registers::BX, rule.bx_slot), (Registers::BP, rule.bp_slot)] {
+        let address = cfa.wrapping_add((i64::from(slot) * WORD as i64) as u64);
+        if slot != Rule::SLOT_UNCHANGED && address >= sp {
+            registers.set(number, word(address));
+        }
+    }
+    arrive(registers, return_address, cfa, RESTORED).is_ok()
+}
+
 #[inline(always)]
 fn base(rule: Rule, registers: &Registers) -> Result<u64, UnwindEnd> {
     registers.get(rule.register).ok_or(UnwindEnd::UnsupportedRule)

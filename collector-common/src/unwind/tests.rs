@@ -1,4 +1,4 @@
-use super::{Registers, Rule, UnwindEnd, step};
+use super::{Registers, Rule, UnwindEnd, step, step_within};
 
 const SP: u64 = 0x7000;
 const RETURN: u64 = 0x40_1234;
@@ -99,4 +99,38 @@ fn a_null_return_address_is_the_end_only_under_a_call() {
     assert_eq!(unwind(Rule::frameless(8), called, &[0]), Err(UnwindEnd::BadFrame));
     let top = Registers::at(RETURN, SP);
     assert_eq!(unwind(Rule::frameless(16), top, &[1, 0]), Err(UnwindEnd::BadFrame));
+}
+
+#[test]
+fn the_short_step_agrees_with_the_whole_one_or_changes_nothing() {
+    let words = [0x7020, 0, RETURN, 0x7030, RETURN + 1, 5, RETURN + 2, 0];
+    let (mut taken, mut left) = (0, 0);
+    for case in 0..1_u64 << 17 {
+        let mut bits = crate::store::mix(1, case);
+        let mut pick = |count: u64| {
+            let choice = bits % count;
+            bits /= count;
+            choice as usize
+        };
+        let slots = [Rule::SLOT_UNCHANGED, Rule::SLOT_LOST, Rule::SLOT_AT_BP, -1, -2, -3, -9];
+        let rule = Rule {
+            offset: pick(24) as i32 * 4 - 8,
+            kind: [Rule::OFFSET, Rule::OFFSET, Rule::INDIRECT, Rule::GO][pick(4)],
+            register: [Registers::SP, Registers::BP, Registers::BX, 10][pick(4)],
+            bp_slot: slots[pick(7)],
+            bx_slot: slots[pick(7)],
+        };
+        let mut before = Registers::at(0x40_1000, SP - 8 + 8 * pick(4) as u64);
+        before.set([Registers::BP, 10][pick(2)], SP + 8 * pick(4) as u64);
+        before.after_call = pick(2) as u16;
+        let (mut after, word) = (before, |address| words[(address - SP) as usize / 8]);
+        if step_within(rule, &mut after, SP, size_of_val(&words) as u64, word) {
+            assert_eq!(Ok(after), unwind(rule, before, &words), "{rule:?} {before:?}");
+            taken += 1;
+        } else {
+            assert_eq!(after, before);
+            left += 1;
+        }
+    }
+    assert!(taken > 500 && left > 500, "{taken} {left}");
 }

@@ -185,13 +185,21 @@ plain_helpers! {
     current_pid_tgid() -> u64 = helper::bpf_get_current_pid_tgid();
     current_cgroup() -> u64 = helper::bpf_get_current_cgroup_id();
     ancestor_cgroup(level: i32) -> u64 = helper::bpf_get_current_ancestor_cgroup_id(level);
-    user_registers_address() -> u64 = helper::bpf_task_pt_regs(helper::bpf_get_current_task_btf()) as u64;
 }
 
 #[inline(always)]
 pub fn current_comm(comm: &mut [u8; 16]) {
     // SAFETY: the helper writes `comm` alone.
     unsafe { helper::bpf_get_current_comm(untyped(comm), 16) };
+}
+
+/// Writes `name+0xoffset/0xsize [module]`, or the address if no symbol holds it.
+#[inline(always)]
+pub fn print_symbol<const N: usize>(text: &mut [u8; N], mut address: u64) {
+    static FORMAT: [u8; 4] = *b"%pS\0";
+    let (into, format) = (text.as_mut_ptr().cast(), FORMAT.as_ptr().cast());
+    // SAFETY: the helper writes `text` alone, and reads the one argument.
+    unsafe { helper::bpf_snprintf(into, N as u32, format, &raw mut address, 8) };
 }
 
 /// The count of this CPU's counter, or 0 if it has none. The newer helper, which gives its times
@@ -266,6 +274,22 @@ impl TaskPointer {
         let load = |index| unsafe { ptr::read_volatile(registers.wrapping_add(index)) };
         let is_call = !((load(SavedRegisters::SYSTEM_CALL) as i64 >> 63) as u64);
         (load(SavedRegisters::IP) & is_call, load(SavedRegisters::SP) & is_call)
+    }
+
+    /// Leaves the flags and the stack segment as they are.
+    #[inline(always)]
+    pub fn load_user_registers(self, into: &mut SavedRegisters) {
+        let registers = self.user_registers_address() as *const u64;
+        macro_rules! load {
+            ($($index:literal)*) => {
+                // SAFETY: as in `field`.
+                $(into.0[$index] = unsafe { ptr::read_volatile(registers.wrapping_add($index)) };)*
+            };
+        }
+        load!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 16 19);
+        let segment = registers.wrapping_add(SavedRegisters::CODE_SEGMENT).cast::<u16>();
+        // SAFETY: the same. From Linux 6.9 on, the field is only this wide.
+        into.0[SavedRegisters::CODE_SEGMENT] = unsafe { ptr::read_volatile(segment) }.into();
     }
 
     #[inline(always)]

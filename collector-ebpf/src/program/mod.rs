@@ -3,6 +3,7 @@
 
 mod kernel;
 mod maps;
+mod names;
 mod perf_event;
 mod sampler;
 mod targets;

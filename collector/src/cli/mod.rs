@@ -13,6 +13,7 @@ mod script;
 mod serve;
 mod top;
 
+pub use crate::sys::allocator::Allocator;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};

@@ -16,6 +16,8 @@ const MAX_CFI_BYTES: usize = 16 << 20;
 /// No trampoline is longer.
 const TRAMPOLINE: u64 = 32;
 const MAX_TRAMPOLINES: usize = 16;
+/// Nor does any lie inside a function of more bytes than this.
+const SHORT_FUNCTION: u64 = 256;
 
 impl Binary {
     /// The rule at one address. Callers that ask often keep the answer.
@@ -50,15 +52,29 @@ impl Binary {
     ) -> Vec<(Range<u64>, Rule)> {
         let near =
             addresses.start.saturating_sub(TRAMPOLINE)..addresses.end.saturating_add(TRAMPOLINE);
+        // The code is then not read at all, which spares a page fault.
+        if self.is_in_long_function(&near) {
+            return Vec::new();
+        }
         let in_section = |section: Range<u64>| {
             let (start, end) = (section.start.max(near.start), section.end.min(near.end));
             let code = self.bytes_at(start)?.get(..end.checked_sub(start)? as usize)?;
             Some(isa.trampolines(code, start))
         };
         let found = self.code_sections().filter_map(in_section).flatten();
-        let is_wanted =
-            |range: &Range<u64>| range.start < addresses.end && range.end > addresses.start;
+        let is_wanted = |&Range { start, end }: &Range<u64>| {
+            start < addresses.end
+                && end > addresses.start
+                && !self.is_in_long_function(&(start..start.saturating_add(TRAMPOLINE)))
+        };
         found.filter(|(range, _)| is_wanted(range)).take(MAX_TRAMPOLINES).collect()
+    }
+
+    fn is_in_long_function(&self, addresses: &Range<u64>) -> bool {
+        let entry = self.unwind_entry_at(addresses.start);
+        entry.is_some_and(|it| {
+            addresses.end <= it.end && it.end.wrapping_sub(it.start) > SHORT_FUNCTION
+        })
     }
 
     /// Like [`Self::rows`], with file offsets in place of addresses.

@@ -88,7 +88,18 @@ impl SymbolTable {
                 entry.size = u64::from(entry.size).min(next_start - start) as u32;
             }
         }
+        entries.shrink_to_fit();
         (!entries.is_empty()).then(|| Self { binary: Arc::clone(binary), strings, entries })
+    }
+
+    /// The file that holds the names.
+    pub(crate) fn binary(&self) -> &Arc<Binary> {
+        &self.binary
+    }
+
+    /// In bytes, without the names.
+    pub(crate) fn size(&self) -> usize {
+        size_of_val(&self.entries[..])
     }
 
     fn name(&self, entry: &Entry) -> &[u8] {

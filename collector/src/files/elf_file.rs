@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, Once, OnceLock, mpsc};
+use std::sync::{Arc, Mutex, Once, OnceLock, Weak, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -23,6 +23,8 @@ pub struct ElfFile {
     root: Option<Arc<Root>>,
     search: Arc<Search>,
     names: Mutex<Option<Arc<Names>>>,
+    /// Those from before the last release, for as long as somebody keeps them.
+    earlier_names: Mutex<Weak<Names>>,
     unwind_search: Once,
 }
 
@@ -57,7 +59,7 @@ impl ElfFile {
     ) -> Self {
         let root = root.filter(|root| root.may_be_kept());
         let (search, names, unwind_search) = (Arc::clone(search), Mutex::default(), Once::new());
-        Self { contents, path, root, search, names, unwind_search }
+        Self { contents, path, root, search, names, earlier_names: Mutex::default(), unwind_search }
     }
 
     pub fn binary(&self) -> &Arc<Binary> {
@@ -70,14 +72,24 @@ impl ElfFile {
             let is_complete = binary.has_dwarf() && binary.section(".symtab").is_some();
             let find = || self.search.debug_file(&binary, &self.path, self.root.as_deref());
             let debug = if is_complete { None } else { find() };
-            Arc::new(Names {
+            let key = |debug: &Option<Contents>| debug.as_ref().map(Contents::cache_key);
+            let mut earlier = lock(&self.earlier_names);
+            if let Some(kept) = earlier.upgrade()
+                && key(&kept.debug) == key(&debug)
+                && kept.debug.as_ref().is_none_or(Contents::is_intact)
+            {
+                return kept;
+            }
+            let names = Arc::new(Names {
                 functions: OnceLock::new(),
                 go: GoTable::read(&binary),
                 binary,
                 debug,
                 variables: OnceLock::new(),
                 slots: OnceLock::new(),
-            })
+            });
+            *earlier = Arc::downgrade(&names);
+            names
         }))
     }
 
@@ -137,7 +149,9 @@ impl ElfFile {
 
     /// Frees what was read for naming. It is read again when needed.
     pub fn release(&self) {
-        *lock(&self.names) = None;
+        let names = lock(&self.names).take();
+        let kept = names.filter(|names| Arc::strong_count(names) > 1);
+        kept.iter().flat_map(|it| &it.debug).for_each(|debug| debug.binary().release_pages());
         self.binary().release_pages();
     }
 
@@ -175,6 +189,17 @@ fn tables(
 impl Names {
     fn functions(&self) -> &[(SymbolSource, SymbolTable)] {
         self.functions.get_or_init(|| tables(&self.binary, self.debug.as_ref(), SymbolKind::Code))
+    }
+
+    /// The memory that its tables take, as far as they have been read.
+    pub fn size(&self) -> usize {
+        let tables = [&self.functions, &self.variables].into_iter().filter_map(OnceLock::get);
+        let is_mapped = |table: &SymbolTable| {
+            let debug = self.debug.as_ref().map(Contents::binary);
+            [&self.binary].into_iter().chain(debug).any(|it| Arc::ptr_eq(it, table.binary()))
+        };
+        let unpacked = |table| if is_mapped(table) { 0 } else { table.binary().bytes().len() };
+        tables.flatten().map(|(_, table)| table.size() + unpacked(table)).sum()
     }
 
     /// Whether only the exported functions have names.

@@ -9,6 +9,7 @@ use anyhow::{Context, anyhow, ensure};
 use super::contents::Contents;
 use super::elf_file::ElfFile;
 use super::kallsyms::{Kallsyms, KernelSymbol};
+use super::kernel_lookup::{Answer, KernelLookup, KernelNamer};
 use super::root::{Root, open_regular};
 use super::running_kernel::Kcore;
 use super::search::{Place, Search, same_build};
@@ -60,6 +61,7 @@ pub struct Kernel {
     proc_root: PathBuf,
     search: Arc<Search>,
     table: Mutex<Option<Result<Table, Missing>>>,
+    lookup: OnceLock<KernelLookup>,
     image: OnceLock<Option<ElfFile>>,
     image_was_given: bool,
     image_slide: OnceLock<Option<u64>>,
@@ -74,11 +76,17 @@ impl Kernel {
             proc_root,
             search: Arc::clone(search),
             table: Mutex::default(),
-
+            lookup: OnceLock::new(),
             image: OnceLock::new(),
             image_was_given: false,
             image_slide: OnceLock::new(),
             kcore: OnceLock::new(),
+        }
+    }
+
+    pub(super) fn ask_with(&self, namer: KernelNamer) {
+        if let Some(lookup) = KernelLookup::new(namer, &self.proc_root) {
+            self.lookup.get_or_init(|| lookup);
         }
     }
 
@@ -229,6 +237,9 @@ impl Kernel {
     }
 
     fn address_in_table(&self, name: &str) -> Option<u64> {
+        if let (Some(lookup), "_stext") = (self.lookup.get(), name) {
+            return Some(lookup.text_start);
+        }
         self.with_table(|table| Some(table.symbols.address_of(name)?.wrapping_add(table.slide)))
             .ok()?
     }
@@ -262,6 +273,12 @@ impl Kernel {
         kind: SymbolKind,
         part: Option<&str>,
     ) -> Option<KernelSymbol> {
+        let lookup = self.lookup.get().filter(|_| kind == SymbolKind::Code && part.is_none());
+        match lookup.map_or(Answer::SeeTheList, |lookup| lookup.symbol_at(address)) {
+            Answer::Symbol(symbol) => return Some(symbol),
+            Answer::NoSymbol => return None,
+            Answer::SeeTheList => {}
+        }
         let look = |table: &Table| {
             let symbol = table.symbols.at(address.wrapping_sub(table.slide), kind)?;
             // Modules and BPF programs lie elsewhere in each boot, and may have changed since.
@@ -289,7 +306,9 @@ impl Kernel {
     pub(super) fn code_at(&self, address: u64, buffer: &mut [u8]) -> usize {
         let kcore = self.kcore.get_or_init(|| {
             let is_this_boot = |table: &Table| table.module_layout.is_some() && table.slide == 0;
-            Kcore::open(&self.proc_root).filter(|_| self.with_table(is_this_boot) == Ok(true))
+            Kcore::open(&self.proc_root).filter(|_| {
+                self.lookup.get().is_some() || self.with_table(is_this_boot) == Ok(true)
+            })
         });
         if let Some(length) = kcore.as_ref().and_then(|kcore| kcore.read(address, buffer)) {
             return length;
@@ -300,6 +319,9 @@ impl Kernel {
     }
 
     pub(super) fn missing(&self) -> Option<Missing> {
+        if self.lookup.get().is_some() {
+            return None;
+        }
         if self.image_was_given {
             return self.image().is_none().then_some(Missing::KernelPosition);
         }

@@ -1,6 +1,7 @@
 //! The modules of running processes.
 
 use std::ffi::OsStr;
+use std::hash::BuildHasher;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use super::kernel::Kernel;
 use super::reach::Reach;
 use super::remote::Remote;
 use super::search::Search;
-use super::{Missing, Module, Source, path, root};
+use super::{KernelNamer, Missing, Module, Source, path, root};
 use crate::HashMap;
 use crate::elf::embedded_start;
 use crate::model::ModuleKind;
@@ -47,8 +48,8 @@ impl MappedFile {
     }
 }
 
-/// A device, an inode, a path, and for a file inside that one the offset of its mapping.
-type FileKey = (u64, u64, PathBuf, Option<u64>);
+/// A device, an inode, the hash of a path, and for a file inside that one the offset of its mapping.
+type FileKey = (u64, u64, u64, Option<u64>);
 
 struct Held {
     module: Arc<Module>,
@@ -65,6 +66,8 @@ pub struct LiveModules {
     files: HashMap<FileKey, Held>,
     /// Mappings whose files were not opened, since too many are held.
     pub(crate) refused: u64,
+    /// Set whenever a file or a JIT compiler is new to us.
+    pub(crate) has_opened: bool,
     /// Anonymous code, by process.
     compiled: HashMap<u32, Arc<Module>>,
     /// `[heap]`, `[vdso]` and the like, which all processes share.
@@ -81,6 +84,7 @@ impl LiveModules {
             remote: Remote::new(proc_root.clone()),
             reach: Reach::new(proc_root),
             refused: 0,
+            has_opened: false,
             search,
             files: HashMap::default(),
             compiled: HashMap::default(),
@@ -93,6 +97,12 @@ impl LiveModules {
     pub fn search_symfs(&mut self, symfs: Option<&Path>) -> anyhow::Result<()> {
         self.search = Search::new(symfs)?;
         Ok(())
+    }
+
+    pub(crate) fn ask_kernel_with(&self, namer: KernelNamer) {
+        if let Source::Kernel { kernel, .. } = self.kernel.source() {
+            kernel.ask_with(namer);
+        }
     }
 
     /// Called for every mapping event, so it is cheap for a file that it knows. Anonymous code
@@ -129,7 +139,7 @@ impl LiveModules {
         let is_plain = path.len() == mapped.path.len()
             && path::anonymous_region(path).is_none()
             && !path::is_jit_dump(path);
-        let key = (mapped.device, mapped.inode, mapped.file_path().to_owned(), None);
+        let key = self.key(mapped, None);
         if let Some(held) = self.files.get(&key) {
             return Some(Arc::clone(&held.module)).filter(|module| !module.is_opened());
         }
@@ -147,6 +157,11 @@ impl LiveModules {
         });
         self.files.insert(key, Held { module: Arc::clone(&module), start: 0, used });
         Some(module)
+    }
+
+    fn key(&self, mapped: &MappedFile, inner: Option<u64>) -> FileKey {
+        let path = self.files.hasher().hash_one(path::without_deleted(&mapped.path));
+        (mapped.device, mapped.inode, path, inner)
     }
 
     fn place_in_file(&mut self, mapped: &MappedFile, offset: u64) -> (Arc<Module>, u64) {
@@ -168,7 +183,7 @@ impl LiveModules {
 
     /// With `inner`, the ELF file inside it that lies at that offset, and its start.
     fn file(&mut self, mapped: &MappedFile, inner: Option<u64>) -> (Arc<Module>, u64) {
-        let key = (mapped.device, mapped.inode, mapped.file_path().to_owned(), inner);
+        let key = self.key(mapped, inner);
         let mut known = None;
         if let Some(held) = self.files.get_mut(&key) {
             // A look at the file that came after this mapping holds for it too.
@@ -219,6 +234,7 @@ impl LiveModules {
         inner: Option<u64>,
         known: Option<&Module>,
     ) -> Result<Option<(Source, u64)>, Missing> {
+        self.has_opened = true;
         let known = known.and_then(Module::remote);
         if known.is_some() || self.remote.holds(mapped) {
             let file = self.remote.fetch(mapped, known, self.reach.root(mapped), &self.search)?;
@@ -262,6 +278,7 @@ impl LiveModules {
 
     fn compiled(&mut self, mapped: &MappedFile) -> Arc<Module> {
         let create = || {
+            self.has_opened = true;
             let source = Source::Compiled(self.reach.perf_map(mapped));
             Module::with(path::ANONYMOUS.into(), ModuleKind::Anonymous, None, source)
         };

@@ -3,14 +3,14 @@
 
 use std::ops::Range;
 
-use crate::IndexMap;
 use crate::model::Weight;
 
 const MAX_BUCKETS: u64 = 1024;
 /// About a millisecond, in nanoseconds. Widths are powers of two, so that any two timelines align.
 const FIRST_WIDTH: u64 = 1 << 20;
-/// Cells beyond one for each item. They take about 15 MB.
+/// Cells beyond one for each item. They take 8 MB.
 const MAX_EXTRA_CELLS: usize = 1 << 18;
+const NO_CELL: u32 = u32::MAX;
 
 /// Samples of one item, spread evenly over a run of buckets. So a long wait is one cell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,22 +25,27 @@ pub(crate) struct Cell {
 /// Buckets double in width as it grows. It is empty for a source that keeps no times.
 #[derive(Clone, Debug)]
 pub(crate) struct Timeline {
-    /// Samples, and the sum of their periods.
-    cells: IndexMap<Cell, [u64; 2]>,
+    /// With their samples, and the sum of their periods.
+    cells: Vec<(Cell, [u64; 2])>,
+    /// For each item, the index of its newest cell. Samples mostly come in the order of their
+    /// times, so only that one can take another.
+    newest: Vec<u32>,
+    /// Some came out of order, so a cell may be there twice.
+    may_repeat: bool,
     bucket_width: u64,
     earliest: u64,
     latest: u64,
-    items: usize,
 }
 
 impl Default for Timeline {
     fn default() -> Self {
         Self {
-            cells: IndexMap::default(),
+            cells: Vec::new(),
+            newest: Vec::new(),
+            may_repeat: false,
             bucket_width: FIRST_WIDTH,
             earliest: u64::MAX,
             latest: 0,
-            items: 0,
         }
     }
 }
@@ -50,13 +55,34 @@ impl Timeline {
     pub(crate) fn add(&mut self, item: u32, span: Range<u64>, weight: Weight) {
         let last = span.end.saturating_sub(1).max(span.start);
         (self.earliest, self.latest) = (self.earliest.min(span.start), self.latest.max(last));
-        self.items = self.items.max(item as usize + 1);
-        let is_full = |this: &Self| this.cells.len() > this.items + MAX_EXTRA_CELLS;
-        // With two buckets left, cells grow only with the items.
-        while self.buckets() > MAX_BUCKETS || is_full(self) && self.buckets() > 2 {
+        if self.newest.len() <= item as usize {
+            self.newest.resize(item as usize + 1, NO_CELL);
+        }
+        while self.buckets() > MAX_BUCKETS {
             self.widen(self.bucket_width * 2);
         }
-        self.insert(item, (span.start, last), [weight.samples, weight.period]);
+        if self.cells.len() > self.newest.len() + MAX_EXTRA_CELLS {
+            self.make_room();
+        }
+        let cell = self.cell(item, span.start, last);
+        let amounts = [weight.samples, weight.period];
+        if !self.add_to_newest(cell, amounts, self.cells.len()) {
+            self.cells.push((cell, amounts));
+        }
+    }
+
+    /// Leaves enough that it is not soon needed again.
+    fn make_room(&mut self) {
+        loop {
+            self.join_repeats();
+            // With two buckets left, cells grow only with the items.
+            if self.cells.len() <= self.newest.len() + MAX_EXTRA_CELLS / 8 * 7
+                || self.buckets() <= 2
+            {
+                return;
+            }
+            self.widen(self.bucket_width * 2);
+        }
     }
 
     /// Adds the cells of `other`, whose items `renumber` gives new indexes or leaves out.
@@ -90,31 +116,68 @@ impl Timeline {
             return;
         }
         let old = std::mem::replace(&mut self.bucket_width, 1 << width.ilog2());
-        for (cell, amounts) in std::mem::take(&mut self.cells) {
-            let span = cell.span(old);
-            self.insert(cell.item, (span.start, span.end - 1), amounts);
+        self.rebuild(old);
+    }
+
+    /// Makes each cell the only one of its item and buckets.
+    pub(crate) fn join_repeats(&mut self) {
+        if std::mem::take(&mut self.may_repeat) {
+            self.cells.sort_unstable_by_key(|(cell, _)| *cell);
+            self.rebuild(self.bucket_width);
         }
     }
 
-    /// Their weights have no latency.
+    /// Enters the cells again, in place. Their buckets were of `old_width`.
+    fn rebuild(&mut self, old_width: u64) {
+        self.newest.fill(NO_CELL);
+        let mut kept = 0;
+        for index in 0..self.cells.len() {
+            let (cell, amounts) = self.cells[index];
+            let span = cell.span(old_width);
+            let cell = self.cell(cell.item, span.start, span.end - 1);
+            if !self.add_to_newest(cell, amounts, kept) {
+                self.cells[kept] = (cell, amounts);
+                kept += 1;
+            }
+        }
+        self.cells.truncate(kept);
+    }
+
+    /// Their weights have no latency. See also [`Self::join_repeats`].
     pub(crate) fn cells(&self) -> impl Iterator<Item = (Cell, Weight)> {
         let weight = |&[samples, period]: &[u64; 2]| Weight { samples, period, latency: 0 };
         self.cells.iter().map(move |(cell, amounts)| (*cell, weight(amounts)))
     }
 
     pub(super) fn approximate_size(&self) -> usize {
-        self.cells.capacity() * super::profile::slot_size::<(Cell, [u64; 2])>()
+        self.cells.capacity() * size_of::<(Cell, [u64; 2])>() + size_of_val(&self.newest[..])
+    }
+
+    fn bucket_at(&self, time: u64) -> u64 {
+        time >> self.bucket_width.trailing_zeros()
     }
 
     fn buckets(&self) -> u64 {
-        self.latest / self.bucket_width - self.earliest / self.bucket_width + 1
+        self.bucket_at(self.latest) - self.bucket_at(self.earliest) + 1
     }
 
-    fn insert(&mut self, item: u32, (start, last): (u64, u64), amounts: [u64; 2]) {
-        let first = start / self.bucket_width;
-        let buckets = ((last / self.bucket_width).saturating_sub(first) + 1) as u32;
-        let sums = self.cells.entry(Cell { item, first, buckets }).or_default();
-        *sums = [0, 1].map(|index| sums[index].saturating_add(amounts[index]));
+    fn cell(&self, item: u32, start: u64, last: u64) -> Cell {
+        let first = self.bucket_at(start);
+        Cell { item, first, buckets: (self.bucket_at(last).saturating_sub(first) + 1) as u32 }
+    }
+
+    /// False if the item's newest cell is another. `cell` must then be put at the index `free`.
+    fn add_to_newest(&mut self, cell: Cell, amounts: [u64; 2], free: usize) -> bool {
+        let newest = &mut self.newest[cell.item as usize];
+        if let Some((known, sums)) = self.cells.get_mut(*newest as usize) {
+            if *known == cell {
+                *sums = [0, 1].map(|index| sums[index].saturating_add(amounts[index]));
+                return true;
+            }
+            self.may_repeat |= cell < *known;
+        }
+        *newest = free as u32;
+        false
     }
 }
 
@@ -155,6 +218,19 @@ mod tests {
         }
         assert_eq!(timeline.bucket_width, 2 * FIRST_WIDTH);
         assert_eq!(timeline.cells().map(|(_, weight)| weight.samples).sum::<u64>(), 600 * 500);
+    }
+
+    #[test]
+    fn samples_out_of_order_share_cells_and_cost_no_precision() {
+        let mut timeline = Timeline::default();
+        for bucket in (0..3 * MAX_EXTRA_CELLS as u64).map(|number| number * 7 % 1000) {
+            timeline.add(0, bucket * FIRST_WIDTH..bucket * FIRST_WIDTH, ONE);
+            assert!(timeline.cells.len() <= MAX_EXTRA_CELLS + 2);
+        }
+        timeline.join_repeats();
+        assert_eq!((timeline.bucket_width, timeline.cells().count()), (FIRST_WIDTH, 1000));
+        let samples: u64 = timeline.cells().map(|(_, weight)| weight.samples).sum();
+        assert_eq!(samples, 3 * MAX_EXTRA_CELLS as u64);
     }
 
     #[test]

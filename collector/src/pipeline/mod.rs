@@ -89,6 +89,7 @@ impl Input {
     }
 
     fn whole(&self, path: &Path) -> Result<Profile> {
+        crate::sys::allocator::use_huge_pages();
         let mut profile = match self.read(path)? {
             Content::Recording(recording) => {
                 Profile::from_recording(recording, &mut Symbolizer::default())

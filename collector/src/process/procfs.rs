@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use procfs_core::LoadAverage;
 use procfs_core::process::{Stat, Status};
+use rustix::io::Errno;
+use rustix::process::{Pid, getpriority_process};
 
 use crate::files::MappedFile;
 use crate::sys::proc_file;
@@ -83,7 +85,11 @@ impl Procfs {
     }
 
     pub fn exists(&self, id: u32) -> bool {
-        self.directory(id).exists()
+        match i32::try_from(id).ok().and_then(Pid::from_raw).filter(|_| self.is_ours) {
+            // A tenth of the cost of a path. No security module checks this call, as one would a signal.
+            Some(pid) => getpriority_process(Some(pid)) != Err(Errno::SRCH),
+            None => self.directory(id).exists(),
+        }
     }
 
     /// Unlike [`Self::exists`], false for a zombie with no thread left.

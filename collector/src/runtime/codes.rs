@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
@@ -16,6 +17,8 @@ use crate::sys::shared_words::SharedWords;
 
 /// Some 60,000 functions.
 const MAX_BYTES: usize = 32 << 20;
+/// Code that has had no sample for so long is most likely that of a process that has ended.
+const IDLE: Duration = Duration::from_secs(60);
 
 pub(crate) enum Code {
     Python(python::Code),
@@ -30,7 +33,9 @@ pub(crate) enum Code {
 }
 
 pub(crate) struct Codes {
-    by_id: LruCache<CodeId, Code>,
+    /// Each with the start of the recording in which it was last used.
+    by_id: LruCache<CodeId, (Code, Instant)>,
+    recording_began: Instant,
     bytes: usize,
     /// The program's table of what it has sent.
     known: SharedWords,
@@ -75,11 +80,17 @@ impl Codes {
         let map = BpfMap::<u32, KnownCode>::take(object, "KNOWN_CODE")?;
         let known = SharedWords::map(&map, KNOWN_CODE_BUCKETS as usize * size_of::<KnownCode>())
             .context("cannot map the table of script code")?;
-        Ok(Self { by_id: LruCache::unbounded(), bytes: 0, known })
+        Ok(Self::new(known))
+    }
+
+    fn new(known: SharedWords) -> Self {
+        Self { by_id: LruCache::unbounded(), recording_began: Instant::now(), bytes: 0, known }
     }
 
     pub fn get(&mut self, id: CodeId) -> Option<&Code> {
-        self.by_id.get(&id)
+        let (code, used) = self.by_id.get_mut(&id)?;
+        *used = self.recording_began;
+        Some(code)
     }
 
     /// Takes the bytes of a `CodeRecord`.
@@ -91,13 +102,29 @@ impl Codes {
 
     pub(super) fn put(&mut self, id: CodeId, code: Code) {
         self.bytes += code.size();
-        self.bytes -= self.by_id.put(id, code).map_or(0, |old| old.size());
+        self.bytes -=
+            self.by_id.put(id, (code, self.recording_began)).map_or(0, |(old, _)| old.size());
         while self.bytes > MAX_BYTES
-            && let Some((id, oldest)) = self.by_id.pop_lru()
+            && let Some((id, (oldest, _))) = self.by_id.pop_lru()
         {
             self.bytes -= oldest.size();
             self.ask_again(id);
         }
+    }
+
+    /// Called between two recordings. Idle code goes one recording after the program was told to
+    /// send it again, when no sample from before that is left.
+    pub fn forget_idle(&mut self, now: Instant) {
+        let last_began = std::mem::replace(&mut self.recording_began, now);
+        while let Some((_, (oldest, used))) = self.by_id.peek_lru()
+            && *used + IDLE < last_began
+        {
+            self.bytes -= oldest.size();
+            self.by_id.pop_lru();
+        }
+        let idle = self.by_id.iter().rev();
+        let idle = idle.take_while(|(_, (_, used))| *used + IDLE < self.recording_began);
+        idle.for_each(|(id, _)| self.ask_again(*id));
     }
 
     /// The program will tell of this code at its next sample.
@@ -105,5 +132,45 @@ impl Codes {
         for slot in self.known.words().as_chunks::<2>().0[id.bucket() as usize].iter() {
             let _ = slot.compare_exchange(id.0, 0, Relaxed, Relaxed);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+    use collector_common::python::CodeHeader;
+
+    use super::*;
+
+    #[test]
+    fn idle_code_goes_a_recording_after_the_program_has_forgotten_it() {
+        let (file, bytes) =
+            (tempfile::tempfile().unwrap(), KNOWN_CODE_BUCKETS as usize * size_of::<KnownCode>());
+        file.set_len(bytes as u64).unwrap();
+        let mut codes = Codes::new(SharedWords::map(&file, bytes).unwrap());
+        let ids @ [busy, late, _] =
+            [1, 2, 3].map(|number| CodeId::hashed(collector_common::store::mix(1, number)));
+        let slot = |id: CodeId| id.bucket() as usize * 2;
+        for id in ids {
+            let mut header = CodeHeader::zeroed();
+            (header.id, header.name.width, header.name.bytes) = (id, 1, 1);
+            codes.add(bytemuck::bytes_of(&header));
+            codes.known.words()[slot(id)].store(id.0, Relaxed);
+        }
+        let state = |codes: &Codes| {
+            ids.map(|id| {
+                (codes.by_id.contains(&id), codes.known.words()[slot(id)].load(Relaxed) == id.0)
+            })
+        };
+        let start = codes.recording_began;
+        codes.forget_idle(start + IDLE / 2);
+        codes.get(busy);
+        codes.forget_idle(start + IDLE / 4 * 5);
+        assert_eq!(state(&codes), [(true, true), (true, false), (true, false)]);
+        // Its sample was taken just before the program forgot.
+        codes.get(late);
+        codes.get(busy);
+        codes.forget_idle(start + IDLE / 2 * 3);
+        assert_eq!(state(&codes), [(true, true), (true, false), (false, false)]);
     }
 }

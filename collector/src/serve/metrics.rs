@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Mutex;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::{Shared, lock, logs, usage};
 use crate::model::{Profile, SkidKind, UnwindEnd};
@@ -59,7 +59,10 @@ families! {
 }
 
 #[derive(Default)]
-pub struct Metrics(Mutex<BTreeMap<&'static Family, BTreeMap<Vec<String>, f64>>>);
+pub struct Metrics {
+    series: Mutex<BTreeMap<&'static Family, BTreeMap<Vec<String>, f64>>>,
+    workers_cpu_time: Mutex<Duration>,
+}
 
 impl Metrics {
     pub fn add(&self, family: &'static Family, labels: &[&str], count: u64) {
@@ -79,7 +82,7 @@ impl Metrics {
     fn change(&self, family: &'static Family, labels: &[&str], change: impl FnOnce(&mut f64)) {
         debug_assert_eq!(family.labels.len(), labels.len());
         let labels = labels.iter().map(ToString::to_string).collect();
-        change(lock(&self.0).entry(family).or_default().entry(labels).or_default());
+        change(lock(&self.series).entry(family).or_default().entry(labels).or_default());
     }
 
     pub fn note_start(&self) {
@@ -124,6 +127,13 @@ impl Metrics {
         }
     }
 
+    /// Called by the thread that ends workers, so that none counts both as running and as ended.
+    pub fn note_workers(&self, running: Duration) {
+        let mut total = lock(&self.workers_cpu_time);
+        // The time of one that has ended is rounded down.
+        *total = (running + usage::children_cpu_time()).max(*total);
+    }
+
     /// Reads the values that nothing reports as they change.
     pub fn note_present(&self, shared: &Shared) {
         let retained = shared.history.extent();
@@ -132,7 +142,7 @@ impl Metrics {
             (&RETAINED_SECONDS, Some(retained.duration.as_secs_f64())),
             (&BACKLOG_FILL, Some(shared.backlog.fill())),
             (&LOG_DROPPED, Some(logs::dropped_lines() as f64)),
-            (&CPU, usage::cpu_seconds()),
+            (&CPU, Some((usage::own_cpu_time() + *lock(&self.workers_cpu_time)).as_secs_f64())),
             (&RESIDENT, usage::resident_bytes().map(|bytes| bytes as f64)),
             (&DESCRIPTORS, usage::open_descriptors().map(|count| count as f64)),
         ];
@@ -143,7 +153,7 @@ impl Metrics {
 
     pub fn text(&self) -> String {
         let mut text = String::new();
-        for (Family { name, labels, help }, series) in lock(&self.0).iter() {
+        for (Family { name, labels, help }, series) in lock(&self.series).iter() {
             let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
             let _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}");
             for (values, number) in series {

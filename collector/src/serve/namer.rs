@@ -31,6 +31,7 @@ pub fn run(shared: &Shared) -> anyhow::Result<()> {
             shared.history.add(Slice::pack(cut, &profile)?);
         }
         namer.rest();
+        shared.metrics.note_workers(namer.0.workers_cpu_time());
     }
     Ok(())
 }
@@ -60,7 +61,7 @@ impl Namer {
 
     /// Gives back the memory that the last batch took.
     pub fn rest(&mut self) {
-        self.0.stop_worker();
+        self.0.rest();
         crate::sys::allocator::return_free_memory();
     }
 }

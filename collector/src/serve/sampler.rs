@@ -108,7 +108,8 @@ pub fn run(mut capture: Capture, shared: &Shared) -> Result<()> {
     shared.metrics.note_fill(capture.fill());
     loop {
         let end = |is_wanted| began + if is_wanted { SHORTEST_SLICE } else { LONGEST_SLICE };
-        let deadline = end(is_wanted).min(Instant::now() + HEARTBEAT);
+        // With the next drain, which needs a wake-up anyway.
+        let deadline = end(is_wanted).min(capture.next_drain_within(HEARTBEAT));
         let pause = capture.work(deadline, sampler.wake.as_fd())?;
         is_wanted |= sampler.was_woken();
         let now = Instant::now();

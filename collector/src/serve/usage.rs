@@ -1,6 +1,7 @@
 //! What this process costs.
 
 use std::fs;
+use std::time::Duration;
 
 use procfs_core::process::{Stat, StatM};
 use rustix::time::{ClockId, clock_gettime};
@@ -8,13 +9,14 @@ use rustix::time::{ClockId, clock_gettime};
 use crate::HashMap;
 use crate::sys::proc_file;
 
-/// With that of the children that read DWARF.
-pub fn cpu_seconds() -> Option<f64> {
-    let own = clock_gettime(ClockId::ProcessCPUTime);
-    let stat: Stat = proc_file::read("/proc/self/stat")?;
-    let children = (stat.cutime + stat.cstime) as f64;
-    let ticks_a_second = rustix::param::clock_ticks_per_second() as f64;
-    Some(own.tv_sec as f64 + own.tv_nsec as f64 / 1e9 + children / ticks_a_second)
+pub fn own_cpu_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+}
+
+/// That of the workers which have ended.
+pub fn children_cpu_time() -> Duration {
+    let ticks = proc_file::read("/proc/self/stat").map_or(0, |it: Stat| it.cutime + it.cstime);
+    Duration::from_secs(ticks as u64) / rustix::param::clock_ticks_per_second() as u32
 }
 
 pub fn resident_bytes() -> Option<u64> {

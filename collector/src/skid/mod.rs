@@ -47,6 +47,5 @@ pub use crate::released::in_skid::*;
 
 /// One judgement for each of `recording.samples`, in the same order.
 pub fn judge(recording: &Recording) -> Vec<Judgement> {
-    let mut judge = judge::Judge::new(recording);
-    recording.samples.keys().map(|sample| judge.judge(sample)).collect()
+    judge::Judge::new(recording).judge_all()
 }

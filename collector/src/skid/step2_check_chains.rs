@@ -69,7 +69,6 @@ type Key = (ChainId, Option<(usize, CheckScope, Link)>, bool);
 /// Checks chains, and caches what it finds.
 #[derive(Default)]
 pub struct ChainChecker {
-    entries: HashMap<Address, ChainEntry>,
     has_rows: HashMap<Address, bool>,
     /// For a return address and the start of a function, whether the call may lead there.
     calls: HashMap<(Address, u64), bool>,
@@ -155,7 +154,7 @@ impl ChainChecker {
         scope: CheckScope,
         program: &mut Program,
     ) -> Link {
-        let mut callee = (top, self.entry(top, program));
+        let mut callee = (top, program.entry(top));
         // The top frame is a copy of the sample IP, but the walk started from later registers.
         let is_early = sample.method == ChainMethod::IpOnTop && sample.top == Some(top);
         if scope == CheckScope::MixedMoments || (is_early && callee.1.frame == FramePointer::SetUp)
@@ -197,7 +196,7 @@ impl ChainChecker {
             if scope != CheckScope::EveryLink {
                 return;
             }
-            let callee = (chain[position], self.entry(chain[position], program));
+            let callee = (chain[position], program.entry(chain[position]));
             link = self.link(
                 callee,
                 chain.get(position + 1).copied(),
@@ -235,7 +234,7 @@ impl ChainChecker {
             FramePointer::SetUp => is_unbroken,
             frame => frame == FramePointer::SetUpByRuntime,
         };
-        let call = self.entry(next, program).before;
+        let call = program.entry(next).before;
         match call {
             CodeBefore::Nothing => lost(program),
             CodeBefore::NoCall if callee.frame != FramePointer::SetUpByRuntime => lost(program),
@@ -257,9 +256,5 @@ impl ChainChecker {
             }
             _ => Link::Valid,
         }
-    }
-
-    fn entry(&mut self, address: Address, program: &mut Program) -> ChainEntry {
-        *self.entries.entry(address).or_insert_with(|| program.entry(address))
     }
 }

@@ -3,32 +3,38 @@
 mod batch;
 mod demangle;
 mod dwarf;
+mod kept_names;
 mod memo;
 mod texts;
 mod variable;
 mod worker;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use demangle::demangle;
 
-use crate::files::Module;
+use self::kept_names::KeptNames;
+use crate::files::{Module, Source};
 use crate::model::ModuleKind;
 use crate::process::Mapping;
 pub use crate::released::in_symbolize::*;
+
+/// How long a server keeps the tables of a file in which no address has been new.
+const KEEP_IDLE: Duration = Duration::from_secs(300);
 
 /// Holds little between calls, so one can serve for weeks. It reads DWARF in a worker process,
 /// which starts when it is first needed and ends when this is dropped.
 #[derive(Default)]
 pub struct Symbolizer {
     dwarf: dwarf::Dwarf,
-    memo: Option<memo::Memo>,
+    memory: Option<(memo::Memo, KeptNames)>,
 }
 
 impl Symbolizer {
-    /// One that keeps a bounded number of the symbols that it has found.
+    /// One that keeps a bounded number of the symbols that it has found, and of the tables behind them.
     pub fn remembering() -> Self {
-        Self { memo: Some(memo::Memo::new()), ..Self::default() }
+        Self { dwarf: dwarf::Dwarf::keeping(), memory: Some((memo::Memo::new(), KeptNames::new())) }
     }
 
     /// An address in the kernel or in JIT code may come to mean another function.
@@ -37,21 +43,32 @@ impl Symbolizer {
     }
 
     /// One symbol for each file offset. Return addresses arrive already moved one byte back.
-    /// The module's tables are read for each call and then dropped, so ask for all at once.
+    /// The module's tables may be read again for each call, so ask for all at once.
     pub fn symbolize(&mut self, module: &Module, file_offsets: &[u64]) -> Vec<Symbol> {
         let mut name = |offsets: &[u64]| {
             let texts = texts::Texts::default();
             batch::Batch { module, offsets, dwarf: &mut self.dwarf, texts }.name()
         };
-        match &mut self.memo {
-            Some(memo) => memo.symbols(module, file_offsets, name),
-            None => name(file_offsets),
-        }
+        let (Some((memo, kept)), Source::Elf(file)) = (&mut self.memory, module.source()) else {
+            return name(file_offsets);
+        };
+        memo.symbols(module, file_offsets, |offsets| {
+            let names = file.contents.is_intact().then(|| file.names());
+            let symbols = name(offsets);
+            names.into_iter().for_each(|names| kept.keep(module.id(), names));
+            symbols
+        })
     }
 
-    /// Ends the worker process, which returns its memory and adds its CPU time to our children's.
-    pub(crate) fn stop_worker(&mut self) {
-        self.dwarf.worker.stop();
+    /// Gives back the memory that is not worth keeping until the next call.
+    pub(crate) fn rest(&mut self) {
+        self.dwarf.rest();
+        self.memory.iter_mut().for_each(|(_, kept)| kept.forget_idle());
+    }
+
+    /// That of the workers which are still running.
+    pub(crate) fn workers_cpu_time(&self) -> Duration {
+        self.dwarf.workers_cpu_time()
     }
 
     /// The variable that holds `address`, and the offset into it. `near` are the recording's

@@ -67,13 +67,21 @@ impl Worker {
     pub fn stop(&mut self) {
         self.0 = None;
     }
+
+    pub fn is_running(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        self.0.as_ref().map_or(Duration::ZERO, Process::cpu_time)
+    }
 }
 
 /// The worker's main loop. `work` also returns its tables, which are freed only once the answer
 /// is on its way.
 pub(super) fn answer_requests<Q: DeserializeOwned, A: Serialize, Tables>(
     parent: Parent,
-    work: fn(Q) -> (A, Tables),
+    mut work: impl FnMut(Q) -> (A, Tables),
 ) -> io::Result<()> {
     let memory_at_start = parent.worker_memory()?;
     loop {

@@ -13,6 +13,7 @@ const LOOKUP: i32 = 1;
 const UPDATE: i32 = 2;
 const DELETE: i32 = 3;
 const NEXT_KEY: i32 = 4;
+const RUN: i32 = 10;
 const LOOKUP_AND_DELETE_BATCH: i32 = 25;
 const BATCH: usize = 512;
 
@@ -36,6 +37,17 @@ struct BatchCall {
     flags: [u64; 2],
 }
 
+#[derive(Default)]
+#[repr(C)]
+struct RunCall {
+    fd: u32,
+    result: u32,
+    packets_and_timing: [u64; 4],
+    context_bytes: u32,
+    context_bytes_out: u32,
+    context: u64,
+}
+
 pub struct BpfMap<K, V> {
     map: MapData,
     types: PhantomData<(K, V)>,
@@ -52,6 +64,18 @@ unsafe fn bpf<T>(command: i32, call: &mut T) -> io::Result<()> {
 
 fn address<T: ?Sized>(pointer: *const T) -> u64 {
     pointer.expose_provenance() as u64
+}
+
+/// Runs a raw tracepoint's program once. aya can do that only while the whole object is held.
+pub fn run_program(program: BorrowedFd<'_>, argument: u64) -> io::Result<()> {
+    let mut call = RunCall {
+        fd: program.as_raw_fd() as u32,
+        context_bytes: size_of::<u64>() as u32,
+        context: address(&raw const argument),
+        ..RunCall::default()
+    };
+    // SAFETY: the kernel reads the one argument.
+    unsafe { bpf(RUN, &mut call) }
 }
 
 impl<K: Pod, V: Pod> BpfMap<K, V> {

@@ -12,6 +12,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::Duration;
 use std::{env, fs, ptr};
 
 use procfs_core::process::{Stat, StatM};
@@ -101,6 +102,17 @@ pub(crate) struct Process {
 }
 
 impl Process {
+    pub fn cpu_time(&self) -> Duration {
+        let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+        // SAFETY: each call writes only what it is pointed to.
+        unsafe {
+            if libc::clock_getcpuclockid(self.child.id() as libc::pid_t, &mut clock) == 0 {
+                libc::clock_gettime(clock, &mut time);
+            }
+        }
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    }
+
     /// The worker gets them under the same numbers, so a path in `/proc/self/fd` holds there too.
     pub fn send_files(&self, files: &[BorrowedFd<'_>]) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FILES))];
@@ -254,7 +266,10 @@ impl Parent {
         };
         // In two steps, since one may have arrived under the number that the other needs.
         let above_all = numbers.into_iter().max().unwrap_or(0).saturating_add(1);
-        renumber(renumber(files, [above_all; MAX_FILES])?, numbers)
+        let files = renumber(renumber(files, [above_all; MAX_FILES])?, numbers)?;
+        // Otherwise a path would open a file that an earlier request has left open.
+        let are_in_place = files.iter().zip(numbers).all(|(file, it)| file.as_raw_fd() == it);
+        are_in_place.then_some(files).ok_or(io::ErrorKind::AddrInUse.into())
     }
 
     /// The bytes of heap and stack that the worker itself has.

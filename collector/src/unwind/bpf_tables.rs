@@ -39,6 +39,8 @@ struct Published {
     chosen: Option<LruCache<u64, ()>>,
     /// Those whose files had not come yet.
     pending: Vec<Arc<Module>>,
+    /// The time of the first sample whose stack needed rows.
+    first_wanted: Option<u64>,
 }
 
 pub struct Tables {
@@ -46,6 +48,10 @@ pub struct Tables {
     pub runtimes: Runtimes,
     /// Processes that had to make room.
     pub evictions: u64,
+    /// At a low rate, most processes that are sampled never are again, and need no rows.
+    pub loads_rows_late: bool,
+    /// Set whenever a process is published that runs Python, Java or JavaScript.
+    pub has_met_runtime: bool,
     processes: BpfMap<ProcessKey, ProcessEntry>,
     ranges: BpfMap<PartKey, RangePart>,
     /// With frame pointers the program only needs to know that we have seen the process.
@@ -64,6 +70,8 @@ impl Tables {
             rows: Rows::take(object)?,
             runtimes: Runtimes::take(object)?,
             evictions: 0,
+            loads_rows_late: false,
+            has_met_runtime: false,
             processes: BpfMap::take(object, "PROCESSES")?,
             ranges: BpfMap::take(object, "RANGES")?,
             with_ranges,
@@ -121,6 +129,8 @@ impl Tables {
             has_jvm: (standing == Standing::StepThroughJvm).into(),
             v8: v8.map(|build| build.layout).unwrap_or_default(),
         };
+        self.has_met_runtime |=
+            entry.has_interpreter | entry.has_jvm != 0 || entry.v8.shared_type != 0;
         let written =
             (0..).zip(&parts).all(|(number, part)| self.write(range_key(entry, number), part))
                 && self.processes.insert(&key, &entry).is_ok();
@@ -134,8 +144,10 @@ impl Tables {
             }
         }
         let (parts, modules) = (parts.len() as u32, ranges.iter().map(|it| it.1.module).collect());
-        self.published
-            .put(key.pid, Published { key, exec_pages, entry, parts, modules, chosen, pending });
+        let first_wanted = old.and_then(|old| old.first_wanted);
+        let new =
+            Published { key, exec_pages, entry, parts, modules, chosen, pending, first_wanted };
+        self.published.put(key.pid, new);
         if !written {
             self.withdraw(key.pid);
         }
@@ -161,14 +173,16 @@ impl Tables {
         }
     }
 
-    /// A stack of the process has passed through `address`, which the program could not unwind.
-    pub fn want(&mut self, pid: u32, mapping: &Mapping, address: u64) {
+    /// A stack of the process has passed through `address` at `time`, and the program could not unwind it.
+    pub fn want(&mut self, (pid, time): (u32, u64), mapping: &Mapping, address: u64) {
         // Rows are of no use without the process's ranges, which one that has ended does not get.
         let Some(known) = self.published.get_mut(&pid) else { return };
         if known.chosen.as_mut().is_some_and(|chosen| chosen.put(mapping.start, ()).is_none()) {
             self.outdated.push(pid);
         }
-        self.rows.want(mapping, address);
+        if *known.first_wanted.get_or_insert(time) != time || !self.loads_rows_late {
+            self.rows.want(mapping, address);
+        }
     }
 
     /// Publishes again what has changed.

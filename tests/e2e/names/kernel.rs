@@ -1,8 +1,44 @@
 //! Kernel code that comes and goes, and a kernel that hides its addresses.
 
+use std::collections::BTreeMap;
+use std::fs;
+
 use collector_tests::{Guest, Stack, build_c, require};
 
 use super::{Bench, is_in, leaf, reason};
+
+#[test]
+fn each_kernel_frame_has_a_name_that_kallsyms_gives_its_address() {
+    require!(root);
+    let bench = Bench::new();
+    fs::write(bench.path("calls.pl"), "for (1..300000) { getppid; stat '/proc/self/stat' }")
+        .unwrap();
+    let profile = bench.record("perl calls.pl").profile;
+    let list = fs::read_to_string("/proc/kallsyms").unwrap();
+    let mut names = BTreeMap::<u64, Vec<&str>>::new();
+    for line in list.lines() {
+        let words: Vec<_> = line.split_whitespace().collect();
+        names.entry(u64::from_str_radix(words[0], 16).unwrap()).or_default().push(words[2]);
+    }
+    let frames = profile.stacks.iter().flat_map(|stack| &stack.stack);
+    let frames: Vec<_> = frames.filter(|frame| is_in(frame, "[kernel]")).collect();
+    for frame in &frames {
+        let address = u64::from_str_radix(frame.address.trim_start_matches("0x"), 16).unwrap();
+        // A return address may lie just past its function.
+        let around = [address, address - 1].map(|at| names.range(..=at).next_back().unwrap().1);
+        let mut bare = around.into_iter().flatten().map(|name| name.split('.').next().unwrap());
+        assert!(
+            bare.any(|name| frame.function.starts_with(name)),
+            "{frame:?} is not among {around:?}"
+        );
+    }
+    let calls = frames.iter().filter(|frame| frame.function.ends_with("sys_getppid"));
+    let calls: Vec<_> = calls.map(|frame| &frame.function).collect();
+    assert!(
+        !calls.is_empty() && calls.iter().all(|name| *name == "__x64_sys_getppid"),
+        "{calls:?}"
+    );
+}
 
 #[test]
 fn bpf_programs_loaded_later_have_their_own_names() {

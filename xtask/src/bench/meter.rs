@@ -15,8 +15,7 @@ pub struct Cost {
     pub wall: f64,
     /// In seconds, its children's included.
     pub cpu: f64,
-    /// The peak of its resident memory and BPF maps together, in megabytes. A map that is also
-    /// mapped into the process counts twice.
+    /// The peak of [`memory_now`]. A map that is also mapped into the process counts twice.
     pub memory: f64,
 }
 
@@ -45,24 +44,53 @@ fn field(text: &str, name: &str) -> Option<f64> {
     text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
 }
 
-/// In megabytes.
-pub fn memory_now(pid: u32) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).into_iter().flatten().flatten();
-    let details = descriptors.filter_map(|entry| fs::read_to_string(entry.path()).ok());
-    let maps: f64 = details
-        .filter(|text| text.contains("map_type:"))
-        .filter_map(|text| field(&text, "memlock:"))
-        .sum();
-    (field(&status, "VmRSS:").unwrap_or(0.0) * 1024.0 + maps) / MEGABYTE
+fn children(pid: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists = threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok());
+    Vec::from_iter(lists).join(" ").split_whitespace().filter_map(|it| it.parse().ok()).collect()
 }
 
-/// The CPU seconds of all its threads, and of the children that it has waited for.
+fn status_bytes(pid: u32, name: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    field(&status, name).unwrap_or(0.0) * 1024.0
+}
+
+/// In megabytes: what is resident, its BPF maps, its files in memory, and its workers' own memory.
+pub fn memory_now(pid: u32) -> f64 {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    let held = descriptors.filter_map(|entry| {
+        let target = fs::read_link(entry.path()).ok()?;
+        if target.to_str()?.starts_with("/memfd:") {
+            return Some(fs::metadata(entry.path()).ok()?.len() as f64);
+        }
+        let details = format!("/proc/{pid}/fdinfo/{}", entry.file_name().display());
+        (target.to_str()? == "anon_inode:bpf-map")
+            .then(|| field(&fs::read_to_string(details).ok()?, "memlock:"))?
+    });
+    let is_worker = |child: &u32| {
+        fs::read(format!("/proc/{child}/cmdline"))
+            .is_ok_and(|it| it.starts_with(b"collector-worker"))
+    };
+    let workers =
+        children(pid).into_iter().filter(is_worker).map(|it| status_bytes(it, "RssAnon:"));
+    (status_bytes(pid, "VmRSS:") + held.chain(workers).sum::<f64>()) / MEGABYTE
+}
+
+/// The CPU seconds of all its threads, and of its children, running or ended.
 pub fn cpu_now(pid: u32) -> f64 {
+    let (mut clock, mut own) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: each call writes only what it is pointed to.
+    unsafe {
+        if libc::clock_getcpuclockid(pid as i32, &mut clock) == 0 {
+            libc::clock_gettime(clock, &mut own);
+        }
+    }
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    let times = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(4);
-    times.filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>()
-        / rustix::param::clock_ticks_per_second() as f64
+    let times = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(13).take(2);
+    let ended = times.filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>()
+        / rustix::param::clock_ticks_per_second() as f64;
+    let running: f64 = children(pid).into_iter().map(cpu_now).sum();
+    own.tv_sec as f64 + own.tv_nsec as f64 / 1e9 + ended + running
 }
 
 pub fn measure(command: &mut Command) -> Result<Cost> {

@@ -6,7 +6,7 @@ mod growth;
 mod import;
 mod java;
 mod live;
-mod meter;
+pub mod meter;
 mod node;
 mod python;
 mod serve;

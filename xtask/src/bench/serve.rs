@@ -1,4 +1,4 @@
-//! `collector serve` on the whole machine, during a build and then idle, while it is scraped.
+//! `collector serve` on the whole machine, during a build and then idle.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -54,7 +54,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     thread::sleep(Duration::from_secs(1));
     get(&address, "/readyz")?;
     let build = format!("make -B -j{}", thread::available_parallelism()?);
-    // The first minute also reads the kernel's symbols, and debug files.
+    // The first minute also reads symbol tables and debug files.
     for minute in ["first", "second"] {
         let (share, memory) = watch(&address, pid, || bench.cost(&[&build]).map(drop))?;
         bench.target(&format!("serve, {minute} minute: percent of the machine's CPU"), share, 0.3);
@@ -65,13 +65,16 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         Ok(())
     };
     let (share, _) = watch(&address, pid, rest)?;
+    bench.target("serve, idle and scraped: percent of the machine's CPU", share, 0.02);
+    let (started, cpu_before) = (Instant::now(), meter::cpu_now(pid));
+    thread::sleep(WATCHED);
+    let share = share_since(pid, started, cpu_before)?;
     bench.target("serve, idle: percent of the machine's CPU", share, 0.02);
     Ok(())
 }
 
 /// Returns the server's share of the machine's CPU, and its peak memory.
 fn watch(address: &str, pid: u32, load: impl Fn() -> Result<()>) -> Result<(f64, f64)> {
-    let cpus = thread::available_parallelism()?.get();
     let (started, cpu_before, mut memory) = (Instant::now(), meter::cpu_now(pid), 0.0_f64);
     let is_running = || started.elapsed() < WATCHED;
     thread::scope(|scope| -> Result<()> {
@@ -88,7 +91,10 @@ fn watch(address: &str, pid: u32, load: impl Fn() -> Result<()>) -> Result<(f64,
         }
         scraper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })?;
-    let share = 100.0 * (meter::cpu_now(pid) - cpu_before)
-        / (started.elapsed().as_secs_f64() * cpus as f64);
-    Ok((share, memory))
+    Ok((share_since(pid, started, cpu_before)?, memory))
+}
+
+fn share_since(pid: u32, started: Instant, cpu_before: f64) -> Result<f64> {
+    let available = started.elapsed().as_secs_f64() * thread::available_parallelism()?.get() as f64;
+    Ok(100.0 * (meter::cpu_now(pid) - cpu_before) / available)
 }

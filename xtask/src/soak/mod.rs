@@ -89,14 +89,14 @@ fn start(binary: &Path, duration: Duration, output: &Path, [http, grpc]: [u16; 2
 }
 
 fn watch(pid: u32, began: Instant, duration: Duration) -> Result<Vec<Reading>> {
-    println!("{:>8} {:>12} {:>12} {:>12}", "seconds", "resident KB", "descriptors", "mappings");
+    println!("{:>8} {:>12} {:>12} {:>12}", "seconds", "memory KB", "descriptors", "mappings");
     let read = |index: u32| {
         thread::sleep((duration * index / READINGS).saturating_sub(began.elapsed()));
         let reading = Reading::of(pid)?;
         if index.is_multiple_of(READINGS_A_LINE) {
-            let Reading { resident_kb, descriptors, mappings } = reading;
+            let Reading { memory_kb, descriptors, mappings } = reading;
             let seconds = began.elapsed().as_secs();
-            println!("{seconds:>8} {resident_kb:>12} {descriptors:>12} {mappings:>12}");
+            println!("{seconds:>8} {memory_kb:>12} {descriptors:>12} {mappings:>12}");
         }
         Ok(reading)
     };

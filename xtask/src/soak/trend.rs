@@ -2,26 +2,26 @@
 
 use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
+
+use crate::bench::meter::memory_now;
 
 /// The last quarter may lie this share above the second, or else the measure's own slack.
 const TOLERANCE: f64 = 0.1;
 
 #[derive(Clone, Copy)]
 pub struct Reading {
-    pub resident_kb: u64,
+    pub memory_kb: u64,
     pub descriptors: u64,
     pub mappings: u64,
 }
 
 impl Reading {
     pub fn of(pid: u32) -> Result<Self> {
-        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-        let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-        let resident = resident.context("the server has ended")?.trim_end_matches("kB");
         let maps = fs::read(format!("/proc/{pid}/maps"))?;
+        ensure!(!maps.is_empty(), "the server has ended");
         Ok(Self {
-            resident_kb: resident.trim().parse()?,
+            memory_kb: (memory_now(pid) * 1000.0) as u64,
             descriptors: fs::read_dir(format!("/proc/{pid}/fd"))?.count() as u64,
             mappings: maps.iter().filter(|byte| **byte == b'\n').count() as u64,
         })
@@ -35,7 +35,7 @@ pub fn judge(readings: &[Reading]) -> Vec<(bool, String)> {
         (is_level(medians, slack), format!("{name}: medians {medians:?}, highest {peak}"))
     };
     vec![
-        check("resident KB", 0, |it| it.resident_kb),
+        check("memory KB", 0, |it| it.memory_kb),
         check("descriptors", 8, |it| it.descriptors),
         check("mappings", 16, |it| it.mappings),
     ]

@@ -20,11 +20,11 @@ const NMI_MARGINS: [u64; 2] = [96, 16];
 /// The entry code has at most this many frames, counting the chain's marker.
 const ENTRY_DEPTH: usize = 4;
 
-/// Whether the saved user registers may be stale. The last instructions before a return to user
-/// code count too, where they cannot be told from the first.
+/// Whether the saved user registers of a sample in the kernel may be stale. The last instructions
+/// before a return to user code count too, where they cannot be told from the first.
 #[inline(never)]
 pub fn lacks_user_registers(sampler: &mut Sampler<PerfEvent>) -> bool {
-    if config!(has_offsets) == 0 || !is_kernel(sampler.scratch.key.top) {
+    if config!(has_offsets) == 0 {
         return false;
     }
     let (sp, cx) = if !sampler.trigger.has(RECORD_REGISTERS) {

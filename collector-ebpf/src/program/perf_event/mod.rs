@@ -67,7 +67,7 @@ fn take_sample<const UNWIND: bool>(context: *mut bpf_perf_event_data, number: us
     let period = maps::shared_period(number).unwrap_or(event.period());
     let ip = event.ip();
     let is_excluded = event.has(if is_kernel(ip) { DROP_KERNEL } else { DROP_USER });
-    if is_excluded || !task::identify(sampler.scratch) {
+    if is_excluded || !task::identify::<UNWIND>(sampler.scratch) {
         sampler.totals().filtered_period += period;
         return;
     }
@@ -87,7 +87,7 @@ fn take_sample<const UNWIND: bool>(context: *mut bpf_perf_event_data, number: us
     }
     if guest::is_in_guest(sampler) {
         guest::drop_host_stacks(sampler.scratch);
-    } else if entry_code::lacks_user_registers(sampler) {
+    } else if is_kernel(sampler.scratch.key.top) && entry_code::lacks_user_registers(sampler) {
         sampler.scratch.key.flags |= CountKey::NO_USER_REGISTERS;
         task::request_mappings_if_unknown(sampler.scratch);
     } else {

@@ -8,13 +8,9 @@ use super::{Scratch, code, store};
 use crate::program::kernel::{self, UserMemory, read_volatile};
 use crate::program::maps::JVMS;
 
-/// A process without one gets an empty code cache.
 #[inline(never)]
 pub(super) fn find_vm(scratch: &mut Scratch) {
-    scratch.java.vm.code_bytes = 0;
-    if scratch.process.has_jvm != 0
-        && let Some(vm) = kernel::lookup(&JVMS, &scratch.key.process)
-    {
+    if let Some(vm) = kernel::lookup(&JVMS, &scratch.key.process) {
         scratch.java.vm = *vm;
         scratch.java.salt = scratch.key.process.salt();
     }

@@ -13,8 +13,7 @@ use crate::program::maps::{RANGES, ROWS};
 /// `BadFrame` means that the address is in no known code; `NoTable`, that its rows are not loaded.
 #[inline(always)]
 pub fn find(scratch: &mut Scratch, address: u64) -> Result<(), UnwindEnd> {
-    let tag = address ^ scratch.process.ranges;
-    let slot = (opaque(mix(0, tag)) >> (u64::BITS - CACHED_RULE_BITS)) as usize;
+    let (tag, slot) = cache_place(scratch, address);
     if scratch.rules[slot].tag != tag {
         search_tables(scratch, address)?;
         scratch.rules[slot].tag = tag;
@@ -22,6 +21,18 @@ pub fn find(scratch: &mut Scratch, address: u64) -> Result<(), UnwindEnd> {
     }
     scratch.walk.rule = scratch.rules[slot].rule;
     Ok(())
+}
+
+#[inline(always)]
+pub fn cached(scratch: &Scratch, address: u64) -> Option<Rule> {
+    let (tag, slot) = cache_place(scratch, address);
+    (scratch.rules[slot].tag == tag).then(|| scratch.rules[slot].rule)
+}
+
+#[inline(always)]
+fn cache_place(scratch: &Scratch, address: u64) -> (u64, usize) {
+    let tag = address ^ scratch.process.ranges;
+    (tag, (opaque(mix(0, tag)) >> (u64::BITS - CACHED_RULE_BITS)) as usize)
 }
 
 /// The state of a walk along a table's parts.

@@ -16,7 +16,7 @@ pub const CACHED_RULE_BITS: u32 = 11;
 pub const STORED_STACK_SLOTS: usize = 1024;
 pub const KNOWN_THREAD_BITS: u32 = 8;
 pub const KNOWN_START_BITS: u32 = 10;
-pub const WINDOW_WORDS: usize = 128;
+pub const WINDOW_WORDS: usize = 256;
 
 #[repr(C)]
 pub struct Scratch {
@@ -70,6 +70,7 @@ pub struct Walk {
     pub registers: Registers,
     /// Nonzero until a leaf that the count key holds has been passed.
     pub skips_leaf: u64,
+    pub frames_left: u64,
     /// The address that the tables had no rule for, or 0.
     pub address_without_rule: u64,
     /// That of the present frame.

@@ -4,7 +4,7 @@ use collector_common::config::Config;
 use collector_common::request::ProcessRequest;
 
 use super::scratch::Scratch;
-use crate::program::kernel::{self, is_kernel, read};
+use crate::program::kernel::{self, TaskPointer, is_kernel, read};
 use crate::program::maps::{PROCESSES, config};
 use crate::program::targets::is_marked;
 
@@ -15,9 +15,10 @@ const UPID_SIZE: u32 = 16;
 const UPID_NAMESPACE: u32 = 8;
 
 /// Fills in the key's process, thread, name and cgroup. False if the task is not profiled.
+/// With `LOADS`, which needs Linux 5.11 and BTF, it reads the task with no call of a helper.
 #[inline(always)]
-pub fn identify(scratch: &mut Scratch) -> bool {
-    read_ids(scratch);
+pub fn identify<const LOADS: bool>(scratch: &mut Scratch) -> bool {
+    read_ids::<LOADS>(scratch);
     let is_visible = config!(pid_namespace) == 0 || scratch.key.process.pid != 0;
     if !is_visible || !is_target(scratch) {
         return false;
@@ -29,7 +30,7 @@ pub fn identify(scratch: &mut Scratch) -> bool {
 /// The same for any task. Outside our PID namespace its IDs are 0.
 #[inline(always)]
 pub fn identify_any(scratch: &mut Scratch) {
-    read_ids(scratch);
+    read_ids::<true>(scratch);
     read_name_and_cgroup(scratch);
 }
 
@@ -40,23 +41,29 @@ fn read_name_and_cgroup(scratch: &mut Scratch) {
 }
 
 #[inline(always)]
-fn read_ids(scratch: &mut Scratch) {
-    let pid_tgid = kernel::current_pid_tgid();
-    if config!(has_offsets) == 0 {
+fn read_ids<const LOADS: bool>(scratch: &mut Scratch) {
+    let (task, pid_tgid, exec_count) = if LOADS {
+        let task = TaskPointer::current();
+        let [tid, tgid] = [config!(offsets.task_tid), config!(offsets.task_tgid)];
+        let pid_tgid = u64::from(task.field::<u32>(tgid)) << 32 | u64::from(task.field::<u32>(tid));
+        (task.address(), pid_tgid, task.field(config!(offsets.task_exec_id)))
+    } else if config!(has_offsets) != 0 {
+        let task = kernel::current_task();
+        (task, kernel::current_pid_tgid(), read(task, config!(offsets.task_exec_id)))
+    } else {
+        let pid_tgid = kernel::current_pid_tgid();
         scratch.key.process.pid = (pid_tgid >> 32) as u32;
         scratch.key.thread = pid_tgid as u32;
-    } else {
-        let task = kernel::current_task();
-        let exec_count: u32 = read(task, config!(offsets.task_exec_id));
-        // Each read of the kernel's memory costs as much as a frame, and most samples follow one of
-        // the same thread.
-        if (task, pid_tgid, exec_count)
-            != (scratch.task, scratch.pid_tgid, scratch.key.process.exec_count)
-        {
-            (scratch.task, scratch.pid_tgid, scratch.key.process.exec_count) =
-                (task, pid_tgid, exec_count);
-            read_identity(scratch);
-        }
+        return;
+    };
+    // Each read of the kernel's memory costs as much as a frame, and most samples follow one of
+    // the same thread.
+    if (task, pid_tgid, exec_count)
+        != (scratch.task, scratch.pid_tgid, scratch.key.process.exec_count)
+    {
+        (scratch.task, scratch.pid_tgid, scratch.key.process.exec_count) =
+            (task, pid_tgid, exec_count);
+        read_identity(scratch);
     }
 }
 

@@ -3,21 +3,23 @@
 use collector_common::counts::CountKey;
 use collector_common::request::PAGE;
 use collector_common::store::{Block, INTERRUPTED, StackId};
-use collector_common::unwind::{MAX_FRAMES, Memory, Rule, UnwindEnd, step};
+use collector_common::unwind::{MAX_FRAMES, Memory, Rule, UnwindEnd, step, step_within};
 
 use super::scratch::{Scratch, WINDOW_WORDS, Window};
 use super::{Sampler, Trigger, copy, hotspot, python, rules, store, task, v8};
-use crate::program::kernel::{self, opaque, read_volatile, write_volatile};
+use crate::program::kernel::{self, TaskPointer, opaque, read_volatile, write_volatile};
 
 /// A frame's saved registers lie a little below the word that is read first.
 const WINDOW_MARGIN: u64 = 48;
+/// The verifier checks each of these rounds.
+const PLAIN_FRAMES_A_CALL: usize = 12;
 
 /// False if this task's stack is for the kernel to walk.
 #[inline(always)]
 pub(super) fn unwind_user_stack<T: Trigger>(sampler: &mut Sampler<T>) -> bool {
     let scratch = &mut *sampler.scratch;
     // The task's own registers, never the context's: those may be the kernel's, or a record's.
-    kernel::read_into(&mut scratch.saved, kernel::user_registers_address());
+    TaskPointer::current().load_user_registers(&mut scratch.saved);
     if !scratch.saved.are_user() {
         return true;
     }
@@ -38,8 +40,13 @@ pub(super) fn unwind_user_stack<T: Trigger>(sampler: &mut Sampler<T>) -> bool {
         (scratch.process.ranges, scratch.process.has_interpreter) = (0, 0);
         (scratch.process.has_jvm, scratch.process.v8.shared_type) = (0, 0);
     }
-    hotspot::find_vm(scratch);
-    scratch.v8.walk.begin(scratch.process.v8, scratch.key.process.salt());
+    scratch.java.vm.code_bytes = 0;
+    if read_volatile(&scratch.process.has_jvm) != 0 {
+        hotspot::find_vm(scratch);
+    }
+    if read_volatile(&scratch.process.v8.shared_type) != 0 {
+        scratch.v8.walk.begin(scratch.process.v8, scratch.key.process.salt());
+    }
     T::before_unwinding(sampler);
     let scratch = &mut *sampler.scratch;
     scratch.walk.registers = scratch.copy.request.interrupt;
@@ -63,6 +70,7 @@ struct Walker<'a> {
 #[inline(never)]
 pub fn walk(sampler: &mut Sampler<impl Trigger>) -> StackId {
     let Some(block) = store::begin(sampler, UnwindEnd::TooDeep) else { return StackId::NONE };
+    sampler.scratch.walk.frames_left = MAX_FRAMES as u64;
     kernel::bpf_loop(
         MAX_FRAMES as u32,
         visit_frame,
@@ -72,12 +80,33 @@ pub fn walk(sampler: &mut Sampler<impl Trigger>) -> StackId {
 }
 
 extern "C" fn visit_frame(_: u64, walker: &mut Walker<'_>) -> i64 {
-    match unwind_frame(walker.scratch, walker.block) {
-        Ok(()) => 0,
-        Err(end) => {
-            walker.scratch.pending.end = end as u64;
-            1
+    let Walker { scratch, block } = walker;
+    if let Err(end) = unwind_frame(scratch, block) {
+        scratch.pending.end = end as u64;
+        return 1;
+    }
+    scratch.walk.frames_left -= 1;
+    pass_plain_frames(scratch, block);
+    (read_volatile(&scratch.walk.frames_left) == 0).into()
+}
+
+/// Most frames have the commonest kind of rule, in the cache, and lie in the window. Those need no
+/// call, and where the kernel guards its returns, a call costs more than all the rest of a frame.
+#[inline(never)]
+fn pass_plain_frames(scratch: &mut Scratch, block: &mut Block) {
+    for _ in 0..PLAIN_FRAMES_A_CALL {
+        let ip = read_volatile(&scratch.walk.registers.ip);
+        let Some(rule) = rules::cached(scratch, ip.wrapping_sub(1)) else { return };
+        let Scratch { walk, window, pending, .. } = &mut *scratch;
+        if read_volatile(&walk.frames_left) == 0
+            || !step_within(rule, &mut walk.registers, window.start, window.bytes, |address| {
+                window.known_word(address)
+            })
+        {
+            return;
         }
+        walk.frames_left -= 1;
+        store::push(pending, block, ip);
     }
 }
 
@@ -147,11 +176,16 @@ impl Memory for Window {
         {
             return None;
         }
-        Some(self.words[opaque(address.wrapping_sub(self.start) / 8) as usize % WINDOW_WORDS])
+        Some(self.known_word(address))
     }
 }
 
 impl Window {
+    #[inline(always)]
+    fn known_word(&self, address: u64) -> u64 {
+        self.words[opaque(address.wrapping_sub(self.start) / 8) as usize % WINDOW_WORDS]
+    }
+
     /// Stays within one page, since the next may not be there.
     #[inline(never)]
     fn move_to(&mut self, address: u64) -> bool {

@@ -58,7 +58,7 @@ fn is_surely_another() -> bool {
 /// The thread's entry, with its process, name and cgroup as they are now. `None` for another's.
 #[inline(never)]
 fn identify(sampler: &mut Sampler<Scheduler>, task: u64) -> Option<&'static mut Wait> {
-    if state::is_left_out(task) || !task::identify(sampler.scratch) {
+    if state::is_left_out(task) || !task::identify::<true>(sampler.scratch) {
         return None;
     }
     let wait = kernel::task_value(&WAITS, task).or_else(|| {

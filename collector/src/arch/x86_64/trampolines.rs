@@ -1,9 +1,10 @@
 //! Code whose address is put on a stack by hand, for a function to return to.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use collector_common::unwind::Rule;
-use memchr::memmem::find_iter;
+use memchr::memmem::Finder;
 
 const ENDBR: &[u8] = b"\xf3\x0f\x1e\xfa";
 const RET: u8 = 0xc3;
@@ -20,6 +21,11 @@ const BOOST_ENTRY: &[u8] = b"\x55\xff\xe3";
 /// There `%rdi` is cleared for a call of `_exit`.
 const BOOST_FINISH: &[u8] = b"\x48\x31\xff\xe8";
 
+/// Making one takes longer than searching the few bytes around an address.
+static FINDERS: LazyLock<([Finder; 2], [Finder; 2], Finder)> = LazyLock::new(|| {
+    (SIGNAL_RETURNS.map(Finder::new), CONTEXT_STARTS.map(Finder::new), Finder::new(BOOST_FINISH))
+});
+
 pub(super) fn find(code: &[u8], address: u64) -> Vec<(Range<u64>, Rule)> {
     let mut found = Vec::new();
     let mut add = |range: Range<usize>, kind| {
@@ -27,8 +33,10 @@ pub(super) fn find(code: &[u8], address: u64) -> Vec<(Range<u64>, Rule)> {
         found.push((start..end, Rule::of_kind(kind)));
     };
     let before = |at: usize| code[..at].strip_suffix(ENDBR).unwrap_or(&code[..at]);
-    for pattern in SIGNAL_RETURNS {
-        for at in find_iter(code, pattern) {
+    let (signal_returns, context_starts, boost_finish) = &*FINDERS;
+    for finder in signal_returns {
+        let pattern = finder.needle();
+        for at in finder.find_iter(code) {
             let early = before(at).last().is_some_and(|byte| *byte != RET);
             // A sample in the system call has the address after it, unless a function starts there.
             let late = code.get(at + pattern.len()).is_some_and(|byte| NO_START.contains(byte));
@@ -36,8 +44,8 @@ pub(super) fn find(code: &[u8], address: u64) -> Vec<(Range<u64>, Rule)> {
             add(before(at).len() - usize::from(early)..end, Rule::SIGNAL);
         }
     }
-    let contexts = CONTEXT_STARTS.iter().flat_map(|pattern| find_iter(code, pattern)).map(before);
-    let boost = find_iter(code, BOOST_FINISH).map(before).filter(|it| it.ends_with(BOOST_ENTRY));
+    let contexts = context_starts.iter().flat_map(|finder| finder.find_iter(code)).map(before);
+    let boost = boost_finish.find_iter(code).map(before).filter(|it| it.ends_with(BOOST_ENTRY));
     for start in contexts.chain(boost).map(<[u8]>::len).filter(|start| *start > 0) {
         add(start - 1..start, Rule::FIBER_ROOT);
     }

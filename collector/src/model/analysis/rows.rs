@@ -85,6 +85,7 @@ impl Rows {
         let mut timeline = Timeline::default();
         if profile.has_times() {
             timeline.merge(&profile.timeline, |item| places[item]);
+            timeline.join_repeats();
         }
         let event_of = |cell: Cell| rows.keys()[cell.item as usize].event;
         let cells = timeline.cells().map(|(cell, sum)| (cell, with_period(event_of(cell), sum)));

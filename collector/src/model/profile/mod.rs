@@ -8,8 +8,8 @@ mod tables;
 mod wall;
 
 pub use filter::{Filter, names_function};
+pub(super) use tables::file_name;
 pub use tables::{Chain, Frame, FrameKind, Id, Mapping, Table, Tables};
-pub(super) use tables::{file_name, slot_size};
 
 use crate::IndexMap;
 use crate::model::{

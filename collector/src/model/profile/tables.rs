@@ -172,7 +172,7 @@ impl Tables {
 }
 
 /// An element of an indexed hash table, with its hash and its index.
-pub(in crate::model) const fn slot_size<T>() -> usize {
+pub(super) const fn slot_size<T>() -> usize {
     size_of::<T>() + 18
 }
 

@@ -22,12 +22,21 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(60);
 
 pub struct Containers {
+    /// Set whenever a container was found that only a living process could tell of.
+    pub(crate) has_found: bool,
     proc_root: PathBuf,
     node_root: PathBuf,
     by_process: LruCache<(ProcessKey, u64), Option<Arc<Membership>>>,
     /// For a process that was gone before we could look: where others of its cgroup were.
-    by_cgroup: LruCache<u64, Option<Arc<Membership>>>,
+    by_cgroup: LruCache<u64, Sighting>,
     named: LruCache<ContainerId, Named>,
+}
+
+struct Sighting {
+    membership: Option<Arc<Membership>>,
+    /// No other process of the cgroup needs a look. That takes a machine with no other hierarchy,
+    /// and two processes that agree, since one may have moved between its sample and our look.
+    is_sure: bool,
 }
 
 struct Named {
@@ -39,6 +48,7 @@ struct Named {
 impl Containers {
     pub fn new(proc_root: PathBuf, node_root: PathBuf) -> Self {
         Self {
+            has_found: false,
             proc_root,
             node_root,
             by_process: LruCache::sparse(PROCESSES),
@@ -54,6 +64,13 @@ impl Containers {
         Some(self.name(&membership))
     }
 
+    /// Spares a process that has ended the look that would fail.
+    pub fn note_ended(&mut self, process: ProcessKey, cgroup: u64) {
+        if let Some(seen) = self.by_cgroup.get(&cgroup) {
+            self.by_process.get_or_insert((process, cgroup), || seen.membership.clone());
+        }
+    }
+
     fn membership(&mut self, process: ProcessKey, cgroup: u64) -> Option<Arc<Membership>> {
         if let Some(known) = self.by_process.get(&(process, cgroup)) {
             return known.clone();
@@ -61,12 +78,16 @@ impl Containers {
         if process.pid == 0 {
             return None;
         }
-        let path = self.proc_root.join(format!("{}/cgroup", process.pid));
-        let Some(cgroups) = proc_file::read(path) else {
-            return self.by_cgroup.get(&cgroup)?.clone();
-        };
+        let seen = self.by_cgroup.get(&cgroup);
+        let path = || self.proc_root.join(format!("{}/cgroup", process.pid));
+        let read = if seen.is_some_and(|it| it.is_sure) { None } else { proc_file::read(path()) };
+        let Some(cgroups) = read else { return seen?.membership.clone() };
         let found = cgroup::membership(&cgroups).map(Arc::new);
-        self.by_cgroup.put(cgroup, found.clone().filter(|found| found.is_unified));
+        self.has_found |= found.is_some() && seen.is_none_or(|seen| seen.membership != found);
+        let is_sure = cgroups.0.iter().all(|it| it.hierarchy == 0)
+            && seen.is_some_and(|seen| seen.membership == found);
+        let membership = found.clone().filter(|found| found.is_unified);
+        self.by_cgroup.put(cgroup, Sighting { membership, is_sure });
         self.by_process.put((process, cgroup), found.clone());
         found
     }
@@ -146,6 +167,24 @@ mod tests {
             node.write(path, text);
             assert_eq!(node.label(7, 50).unwrap(), "?/?/db");
         }
+    }
+
+    #[test]
+    fn a_cgroup_speaks_for_its_processes_only_when_two_agree_and_it_is_their_only_one() {
+        let mut node = Node::new();
+        // The first has moved into a container since its sample.
+        node.write("proc/7/cgroup", "0::/docker/ID\n");
+        for (pid, cgroups) in [(8, "0::/runtime"), (9, "0::/runtime"), (10, "0::/docker/ID")] {
+            node.write(&format!("proc/{pid}/cgroup"), cgroups);
+        }
+        assert_eq!(
+            [7, 8, 9, 10].map(|pid| node.label(pid, 50).is_some()),
+            [true, false, false, false]
+        );
+        for (pid, path) in [(11, "/"), (12, "/"), (13, "/docker/ID")] {
+            node.write(&format!("proc/{pid}/cgroup"), &format!("2:cpu:{path}\n0::/\n"));
+        }
+        assert_eq!([11, 12, 13].map(|pid| node.label(pid, 1).is_some()), [false, false, true]);
     }
 
     #[test]

@@ -27,7 +27,10 @@ pub(super) struct ShownCallers {
 
 impl Judge<'_> {
     pub(super) fn check_chain(&mut self, sample: &Sample) -> Rc<CheckedChain> {
-        self.checker.check(sample, &mut self.program)
+        match &self.present {
+            Some((present, checked)) if std::ptr::eq(*present, sample) => Rc::clone(checked),
+            _ => self.checker.check(sample, &mut self.program),
+        }
     }
 
     pub(super) fn callers_key(&mut self, sample: &Sample) -> CallersKey {

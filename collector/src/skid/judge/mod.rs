@@ -19,7 +19,7 @@ use super::program::{FunctionId, Program};
 use super::stack::StackSummary;
 use super::stack_pointer::StackPointerCorrector;
 use super::step1_measure_skid::{precise_events, shows_interrupt};
-use super::step2_check_chains::ChainChecker;
+use super::step2_check_chains::{ChainChecker, CheckedChain};
 use super::step3_learn_calls::ModuleMappings;
 use super::step4_restore_callers::CallerRestorer;
 use super::step5_count_stacks::StackCounts;
@@ -36,6 +36,10 @@ pub struct Judge<'a> {
     needs_heights: bool,
     program: Program<'a>,
     checker: ChainChecker,
+    /// For each sample, what the first pass found if that was worth keeping.
+    checked: Vec<Option<Rc<CheckedChain>>>,
+    /// That of the sample which is being judged.
+    present: Option<(&'a Sample, Rc<CheckedChain>)>,
     restorer: CallerRestorer,
     sp_corrector: StackPointerCorrector,
     module_mappings: ModuleMappings,
@@ -59,6 +63,8 @@ impl<'a> Judge<'a> {
             needs_heights: false,
             program: Program::new(recording),
             checker: ChainChecker::default(),
+            checked: Vec::new(),
+            present: None,
             restorer: CallerRestorer::default(),
             sp_corrector: StackPointerCorrector::default(),
             module_mappings: ModuleMappings::default(),
@@ -76,7 +82,16 @@ impl<'a> Judge<'a> {
         judge
     }
 
-    pub fn judge(&mut self, sample: &Sample) -> Judgement {
+    pub fn judge_all(mut self) -> Vec<Judgement> {
+        let samples = self.recording.samples.keys().zip(std::mem::take(&mut self.checked));
+        let judge = |(sample, checked): (&'a Sample, Option<_>)| {
+            self.present = checked.map(|checked| (sample, checked));
+            self.judge(sample)
+        };
+        samples.map(judge).collect()
+    }
+
+    fn judge(&mut self, sample: &Sample) -> Judgement {
         let verdict = match self.interrupted_at(sample) {
             Ok(top) => match self.is_inside(sample.ip, top) {
                 Some(true) => return self.judge_inside(sample, top),

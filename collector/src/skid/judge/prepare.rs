@@ -23,6 +23,7 @@ impl Judge<'_> {
         for (sample, weight) in &recording.samples {
             let (interrupted_at, checked) =
                 (self.interrupted_at(sample).ok(), self.check_chain(sample));
+            self.checked.push(checked.walked_from.map(|_| Rc::clone(&checked)));
             let walked = checked.walked_from.and_then(|start| {
                 let top = sample
                     .top

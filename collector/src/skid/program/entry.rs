@@ -43,6 +43,16 @@ pub enum FramePointer {
     Unknown,
 }
 
+impl ChainEntry {
+    fn moved_by(self, distance: u64) -> Self {
+        let before = match self.before {
+            CodeBefore::DirectCall(target) => CodeBefore::DirectCall(target.wrapping_add(distance)),
+            other => other,
+        };
+        Self { before, function: self.function.map(|start| start.wrapping_add(distance)), ..self }
+    }
+}
+
 impl FramePointer {
     fn of(is_set_up: Option<bool>) -> Self {
         is_set_up.map_or(Self::Unknown, |is| if is { Self::SetUp } else { Self::NotSetUp })
@@ -51,6 +61,21 @@ impl FramePointer {
 
 impl Program<'_> {
     pub fn entry(&mut self, address: Address) -> ChainEntry {
+        let Some(id) = address.mapping.filter(|id| self.recording.mapping(*id).executable) else {
+            return self.read_entry(address);
+        };
+        // By file offset, since a build has the same program at many addresses.
+        let to_offset = self.recording.mapping(id).file_offset(0);
+        let key = (self.image_of(id), address.value().wrapping_add(to_offset), address.is_return());
+        if let Some(known) = self.chain_entries.get(&key) {
+            return known.moved_by(to_offset.wrapping_neg());
+        }
+        let entry = self.read_entry(address);
+        self.chain_entries.insert(key, entry.moved_by(to_offset));
+        entry
+    }
+
+    fn read_entry(&mut self, address: Address) -> ChainEntry {
         let unread = |before| ChainEntry { before, frame: FramePointer::Unknown, function: None };
         let Some(isa) = self.instruction_set() else { return unread(CodeBefore::Unknown) };
         let Some(id) = address.mapping.filter(|id| self.recording.mapping(*id).executable) else {
@@ -125,11 +150,13 @@ impl Program<'_> {
     /// Whether the address is in the first function of a program or a thread, which calls through a
     /// pointer and never returns.
     pub fn is_start_routine(&mut self, address: Address) -> bool {
+        if !address.is_return() {
+            return false;
+        }
         let place = self.place(address);
         let is_indirect = |site| matches!(self.site(site).callee, Callee::Pointer(_));
         let function = self.function(place.function);
-        address.is_return()
-            && self.call_at(place).is_some_and(is_indirect)
+        self.call_at(place).is_some_and(is_indirect)
             && function.returns == 0
             && function.jumps.is_empty()
     }

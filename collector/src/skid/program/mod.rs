@@ -89,7 +89,10 @@ pub struct Program<'a> {
     functions: Vec<Function>,
     /// By the offset of a function's start, and of each branch target.
     entries: HashMap<(Option<ImageId>, u64), FunctionId>,
-    places: HashMap<(Option<MappingId>, u64), Place>,
+    /// The part that holds each offset that has been asked about.
+    places: HashMap<(Option<ImageId>, u64), FunctionId>,
+    /// By the file offset of an address, and whether it is a return address.
+    chain_entries: HashMap<(ImageId, u64, bool), ChainEntry>,
     sites: Vec<CallSite>,
     /// By the image and offset of the last byte of the call.
     calls: HashMap<(ImageId, u64), CallSiteId>,
@@ -122,6 +125,7 @@ impl<'a> Program<'a> {
             functions: Vec::new(),
             entries: HashMap::default(),
             places: HashMap::default(),
+            chain_entries: HashMap::default(),
             sites: Vec::new(),
             calls: HashMap::default(),
             pointers: Vec::new(),
@@ -138,20 +142,16 @@ impl<'a> Program<'a> {
     /// The function and file offset of an address. This decodes the function, to find out whether
     /// it is another's `.cold` part.
     pub fn place(&mut self, address: Address) -> Place {
-        let key = (address.mapping, address.lookup());
-        let place = match self.places.get(&key) {
-            Some(place) => *place,
-            None => {
-                let image = address.mapping.map(|mapping| self.image_of(mapping));
-                let mapping = address.mapping.map(|mapping| self.recording.mapping(mapping));
-                let offset = mapping.map_or(key.1, |mapping| mapping.file_offset(key.1));
-                let place = Place { function: self.part_at(image, offset), offset };
-                self.scan(place.function);
-                self.places.insert(key, place);
-                place
-            }
-        };
-        Place { function: self.function(place.function).owner, ..place }
+        let image = address.mapping.map(|mapping| self.image_of(mapping));
+        let mapping = address.mapping.map(|mapping| self.recording.mapping(mapping));
+        let offset = mapping.map_or(address.lookup(), |it| it.file_offset(address.lookup()));
+        let part = self.places.get(&(image, offset)).copied().unwrap_or_else(|| {
+            let part = self.part_at(image, offset);
+            self.scan(part);
+            self.places.insert((image, offset), part);
+            part
+        });
+        Place { function: self.function(part).owner, offset }
     }
 
     pub fn recording(&self) -> &'a Recording {

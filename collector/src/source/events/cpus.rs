@@ -1,6 +1,9 @@
 //! Lists of CPUs, as the kernel and `perf -C` write them: `0,2-5`.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Seek};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -8,6 +11,8 @@ use super::Machine;
 
 /// Far above any kernel's `NR_CPUS`. It bounds what a range can make us allocate.
 const CPU_LIMIT: u32 = 1 << 16;
+const ONLINE: &str = "sys/devices/system/cpu/online";
+const NO_LIST: &str = "cannot read /sys/devices/system/cpu/online; mount sysfs";
 
 /// Sorted, without repeats, and never empty.
 pub fn parse_cpu_list(text: &str) -> Result<Vec<u32>> {
@@ -33,13 +38,26 @@ pub fn format_cpu_list(cpus: &[u32]) -> String {
 
 impl Machine {
     pub fn online_cpus(&self) -> Result<Vec<u32>> {
-        let list = self.read("sys/devices/system/cpu/online");
-        parse_cpu_list(&list.context("cannot read /sys/devices/system/cpu/online; mount sysfs")?)
+        parse_cpu_list(&self.read(ONLINE).context(NO_LIST)?)
     }
 }
 
 pub fn online_cpus() -> Result<Vec<u32>> {
     Machine::this().online_cpus()
+}
+
+/// For looking often: opening the list takes longer than reading it.
+pub(crate) struct OnlineCpus(File);
+
+impl OnlineCpus {
+    pub fn open() -> Result<Self> {
+        Ok(Self(File::open(Path::new("/").join(ONLINE)).context(NO_LIST)?))
+    }
+
+    pub fn list(&self) -> Result<Vec<u32>> {
+        (&self.0).rewind()?;
+        parse_cpu_list(&io::read_to_string(&self.0)?)
+    }
 }
 
 /// The CPUs that `-C LIST` names, all of which must be online.

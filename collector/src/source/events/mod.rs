@@ -25,6 +25,7 @@ pub(crate) use args::{HIGHEST_FREQUENCY, check_period};
 pub use catalog::{Availability, Catalog, Entry, Kind};
 pub use collector_common::config::MAX_EVENTS;
 pub use counter::Counter;
+pub(crate) use cpus::OnlineCpus;
 pub use cpus::{format_cpu_list, online_cpus, parse_cpu_list, select_cpus};
 pub use explain::OpenError;
 pub use holders::{Holder, Holders};

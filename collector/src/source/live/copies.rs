@@ -119,7 +119,7 @@ impl Copies {
                 }
             }
             for address in walk.frames.iter().map(lookup).chain([request.wanted]) {
-                code_at(address).inspect(|mapping| tables.want(pid, mapping, address));
+                code_at(address).inspect(|mapping| tables.want((pid, time), mapping, address));
             }
             self.unwound[0].insert(id, &walk.words(skip_leaf), walk.end);
         }

@@ -25,6 +25,11 @@ impl Capture {
         }
     }
 
+    /// Its time, or the end of `longest` if that comes first.
+    pub(crate) fn next_drain_within(&self, longest: Duration) -> Instant {
+        self.drain_time().min(Instant::now() + longest)
+    }
+
     /// Finds the threads that are off the CPU. With `counts`, their waits so far are counted.
     pub(super) fn sweep_and_drain(&mut self, counts: bool, late: Late) -> Result<()> {
         if let Some(waits) = &mut self.waits {

@@ -11,7 +11,8 @@ use super::copies::{Copies, Late, Walk};
 use super::counters::Counters;
 use super::marks::Marks;
 use super::now;
-use super::sideband::Notice;
+use super::patience::News;
+use super::sideband::{Notice, Records};
 use super::throttles::Throttles;
 use crate::process::container::Containers;
 use crate::process::{Change, LiveMemory, TaskEvent, Tracker};
@@ -28,9 +29,12 @@ pub struct Follower {
     pub new_tasks: u64,
     pub lost_events: u64,
     pub wants_drain: bool,
+    /// Of the events and requests since the last [`Self::take_news`].
+    new_bytes: usize,
+    has_replaced_code: bool,
     marks: Option<Marks>,
     /// Events too recent to put in order: another CPU may still write an earlier one.
-    waiting: Vec<(u64, Notice)>,
+    waiting: Records,
     applied_until: u64,
 }
 
@@ -45,8 +49,10 @@ impl Follower {
             new_tasks: 0,
             lost_events: 0,
             wants_drain: false,
+            new_bytes: 0,
+            has_replaced_code: false,
             marks,
-            waiting: Vec::new(),
+            waiting: Records::default(),
             applied_until: 0,
         }
     }
@@ -64,15 +70,25 @@ impl Follower {
         !self.waiting.is_empty()
     }
 
+    pub fn take_news(&mut self) -> News {
+        let signs = [
+            &mut self.has_replaced_code,
+            &mut self.tracker.modules.has_opened,
+            &mut self.containers.has_found,
+            &mut self.tables.has_met_runtime,
+        ];
+        let is_urgent = signs.map(std::mem::take).contains(&true);
+        News {
+            bytes: std::mem::take(&mut self.new_bytes).max(self.has_waiting_events().into()),
+            is_urgent,
+        }
+    }
+
     /// Applies, in order, all that the kernel has reported up to now.
     pub fn apply_events(&mut self, counters: &Counters) {
         self.applied_until = now();
-        counters.rings.values().for_each(|ring| ring.read(&mut self.waiting));
-        self.waiting.sort_by_key(|(time, _)| *time);
-        let later = self
-            .waiting
-            .split_off(self.waiting.partition_point(|(time, _)| *time <= self.applied_until));
-        for (time, notice) in std::mem::replace(&mut self.waiting, later) {
+        self.new_bytes += self.waiting.read(counters.rings.values());
+        while let Some((time, notice)) = self.waiting.next(self.applied_until) {
             match notice {
                 Notice::Task(_) | Notice::NewThread { .. } if !self.tracker.procfs.is_ours => {}
                 Notice::Task(event) => self.apply_task_event(event, time),
@@ -111,6 +127,7 @@ impl Follower {
             Some(Change::Replaced(pid)) => {
                 // Samples of the old code and the new must not meet under one key.
                 self.wants_drain |= self.tables.knows(pid);
+                self.has_replaced_code |= self.tables.knows(pid);
                 self.tables.note_mapping(pid, true);
             }
             None => {}
@@ -125,6 +142,7 @@ impl Follower {
 
     /// Returns the time of the request, if it has one.
     pub fn answer(&mut self, record: &[u8], counters: &Counters) -> Option<u64> {
+        self.new_bytes += record.len();
         if leading(record) == Some(CODE_RECORD) {
             self.tables.runtimes.codes.add(record);
             return leading::<CodeHeader>(record).map(|header| header.time);
@@ -143,6 +161,10 @@ impl Follower {
             self.apply_events(counters);
         }
         let pid = about.process.pid;
+        let is_gone = self.tracker.is_gone(pid);
+        if is_gone {
+            self.containers.note_ended(about.process, about.cgroup);
+        }
         // By the drain it may be gone.
         self.containers.of(about.process, about.cgroup);
         if !self.tables.is_current(about.process, about.exec_pages) {

@@ -13,6 +13,7 @@ mod limit;
 mod marks;
 mod meters;
 mod object;
+mod patience;
 mod priority;
 mod program;
 mod resolve;
@@ -48,6 +49,7 @@ use self::counters::Counters;
 use self::follower::Follower;
 use self::halves::Halves;
 use self::limit::StackLimit;
+use self::patience::Patience;
 use self::priority::RaisedPriority;
 use self::program::Program;
 use self::sizes::Sizes;
@@ -55,6 +57,7 @@ use self::target::Target;
 use self::waits::Waits;
 use crate::model::Origin;
 use crate::process::Recording;
+use crate::source::events::OnlineCpus;
 
 const DRAIN_INTERVAL: Duration = Duration::from_secs(1);
 /// How often we look for new CPUs and for the end of the target.
@@ -100,6 +103,8 @@ pub struct Capture {
     next_drain: Instant,
     next_look: Instant,
     next_answers: Instant,
+    patience: Patience,
+    online: OnlineCpus,
     last_keys: u64,
     keys_drained: [u64; MAX_EVENTS],
     /// Samples whose data address the present recording had no room for.
@@ -197,8 +202,10 @@ impl Capture {
                 self.drain(Late::Keep)?;
             }
             if time >= self.next_look {
+                // One wake-up then serves both.
+                let with_drain = self.next_drain.max(time + LOOK_INTERVAL);
                 self.next_look =
-                    time + if self.sizes.is_low_rate() { DRAIN_INTERVAL } else { LOOK_INTERVAL };
+                    if self.sizes.is_low_rate() { with_drain } else { time + LOOK_INTERVAL };
                 self.follow_new_cpus();
                 self.follower.tracker.modules.hold_perf_maps();
                 self.follower.tables.look_for_arrivals();
@@ -238,12 +245,15 @@ impl Capture {
     }
 
     /// Returns whether `wake` is readable.
-    fn wait(&self, until: Instant, wake: BorrowedFd<'_>) -> Result<bool> {
+    fn wait(&mut self, until: Instant, wake: BorrowedFd<'_>) -> Result<bool> {
         let (events, requests) = (self.counters.readiness.as_fd(), self.requests.as_fd());
         let left = || until.saturating_duration_since(Instant::now());
         let sources = if self.requests_can_wait() { &[wake][..] } else { &[wake, requests] };
         // The kernel's events come in bursts, so they gather for a moment.
-        let mut ready = first_readable(sources, left().min(uneven(self.sizes.patience())))?;
+        let mut ready = None;
+        if let Some(patience) = self.patience.after(self.follower.take_news()) {
+            ready = first_readable(sources, left().min(uneven(patience)))?;
+        }
         if ready.is_none() && !self.follower.has_waiting_events() {
             ready = match self.next_answers.checked_duration_since(Instant::now()) {
                 Some(pause) => first_readable(&[wake, events], left().min(pause))?,
@@ -274,7 +284,7 @@ impl Capture {
     }
 
     fn follow_new_cpus(&mut self) {
-        let online = crate::source::events::online_cpus().unwrap_or_default();
+        let online = self.online.list().unwrap_or_default();
         let gone: Vec<u32> =
             self.counters.rings.keys().copied().filter(|cpu| !online.contains(cpu)).collect();
         if !online.is_empty() {

@@ -1,6 +1,7 @@
 //! Loads the BPF object.
 
 use std::error::Error;
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -10,14 +11,17 @@ use aya::programs::{PerfEvent, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use collector_common::config::{Config, MARK_WORDS, MAX_EVENTS, event_flags};
+use collector_common::request::KernelName;
 use collector_common::script::KNOWN_CODE_BUCKETS;
 
 use super::btf::NoOffsets;
 use super::sizes::Sizes;
 use super::timers::Timers;
 use super::{object, say};
+use crate::files::KernelNamer;
 use crate::source::events;
 use crate::source::events::EventPlan;
+use crate::sys::bpf_map::{BpfMap, run_program};
 use crate::unwind::bpf_rows::MAX_ROW_PARTS_LOADED;
 
 /// Of the verifier's log, only the end says what it refused.
@@ -144,6 +148,18 @@ impl Program {
             .context("no program for the event")?
             .fd()?
             .as_fd())
+    }
+
+    /// Gives the kernel's words for an address. `None` before Linux 5.13.
+    pub fn take_kernel_namer(&mut self) -> Option<KernelNamer> {
+        let program = self.on_tracepoint("name_address").ok()?;
+        program.load().ok()?;
+        let program = program.fd().ok()?.try_clone().ok()?;
+        let answer = BpfMap::<u32, KernelName>::take(&mut self.object, "KERNEL_NAME").ok()?;
+        Some(Box::new(move |address| {
+            run_program(program.as_fd(), address).ok()?;
+            Some(CStr::from_bytes_until_nul(&answer.get(&0)?).ok()?.to_string_lossy().into())
+        }))
     }
 
     pub fn take_requests(&mut self) -> Result<RingBuf<MapData>> {

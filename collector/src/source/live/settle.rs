@@ -17,7 +17,9 @@ use crate::text::{counted, thousands};
 impl Capture {
     /// All that was sampled since the last call. Sampling goes on.
     pub fn take(&mut self) -> Result<Recording> {
-        self.end_recording(Late::Cut)
+        let recording = self.end_recording(Late::Cut)?;
+        self.follower.tables.runtimes.codes.forget_idle(Instant::now());
+        Ok(recording)
     }
 
     fn end_recording(&mut self, late: Late) -> Result<Recording> {

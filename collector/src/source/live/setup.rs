@@ -15,6 +15,7 @@ use super::follower::Follower;
 use super::halves::Halves;
 use super::marks::Marks;
 use super::meters::Meters;
+use super::patience::Patience;
 use super::program::{Program, Unwind};
 use super::selection::Selection;
 use super::sizes::{Sizes, expected_rate};
@@ -23,7 +24,7 @@ use super::waits::Waits;
 use super::{Capture, DRAIN_INTERVAL, LOOK_INTERVAL, Moment, btf, now, say};
 use crate::process::{Procfs, Recording, Tracker};
 use crate::source::events;
-use crate::source::events::{Machine, Needs, Plan};
+use crate::source::events::{Machine, Needs, OnlineCpus, Plan};
 use crate::unwind::bpf_tables::Tables;
 
 /// Leaves room for the two context markers.
@@ -118,8 +119,10 @@ impl Capture {
         let mut tracker =
             Tracker::new(procfs, follow_all, plans.iter().any(|plan| plan.data_address));
         tracker.modules.search_symfs(args.target.symfs.as_deref())?;
-        let tables =
+        program.take_kernel_namer().into_iter().for_each(|it| tracker.modules.ask_kernel_with(it));
+        let mut tables =
             Tables::take(&mut program.object, program.unwind == Unwind::Auto, sizes.processes)?;
+        tables.loads_rows_late = sizes.is_low_rate();
         let meters = (config.follows_scheduler())
             .then(|| Meters::take(&mut program.object, plans.len(), sizes.cpus))
             .transpose()?;
@@ -172,6 +175,8 @@ impl Capture {
             next_drain: started + DRAIN_INTERVAL,
             next_look: started + LOOK_INTERVAL,
             next_answers: started,
+            patience: Patience::new(&sizes),
+            online: OnlineCpus::open()?,
             last_keys: 0,
             keys_drained: Default::default(),
             addresses_dropped: Default::default(),

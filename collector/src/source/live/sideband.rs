@@ -1,5 +1,6 @@
 //! The kernel's own events: mappings, forks, execs, exits and throttling. One ring for each CPU.
 
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -73,24 +74,64 @@ impl Ring {
         std::mem::replace(&mut self.enabled_ns, enabled_ns) == enabled_ns
     }
 
-    /// Appends each waiting record with its time.
-    pub fn read(&self, into: &mut Vec<(u64, Notice)>) {
+    /// Appends the words of all waiting records.
+    pub fn read(&self, into: &mut Vec<u64>) {
         let head = self.memory.at(HEAD).load(Acquire);
         let mut tail = self.memory.at(TAIL).load(Acquire);
-        // The data follows one page of header.
-        let data = page_size();
-        let word = |position: u64| {
-            self.memory.at(data + (position % self.data_bytes) as usize).load(Acquire)
-        };
-        let mut record: Vec<u64> = Vec::new();
         while tail < head {
-            let size = (word(tail) >> 48).max(8);
-            record.clear();
-            record.extend((tail..tail + size).step_by(8).map(word));
-            into.extend(parse(&record));
-            tail += size;
+            let start = tail % self.data_bytes;
+            let bytes = (head - tail).min(self.data_bytes - start);
+            let known = into.len();
+            into.resize(known + bytes as usize / size_of::<u64>(), 0);
+            // The data follows one page of header.
+            self.memory.read(page_size() + start as usize, &mut into[known..]);
+            tail += bytes;
         }
         self.memory.at(TAIL).store(tail, Release);
+    }
+}
+
+/// Records from all rings. A build makes thousands a second, so they share one buffer.
+#[derive(Default)]
+pub struct Records {
+    words: Vec<u64>,
+    /// Each one's time and words, the latest first.
+    order: Vec<(u64, Range<usize>)>,
+}
+
+impl Records {
+    pub fn is_empty(&self) -> bool {
+        self.order.is_empty()
+    }
+
+    /// Returns how many bytes have come.
+    pub fn read<'a>(&mut self, rings: impl Iterator<Item = &'a Ring>) -> usize {
+        let left = self.order.iter().rev().flat_map(|(_, range)| &self.words[range.clone()]);
+        let left: Vec<u64> = left.copied().collect();
+        self.order.clear();
+        self.words.clear();
+        self.words.extend(&left);
+        rings.for_each(|ring| ring.read(&mut self.words));
+        let mut start = 0;
+        while let Some(header) = self.words.get(start) {
+            let end =
+                self.words.len().min(start + ((header >> 48) as usize / size_of::<u64>()).max(1));
+            self.order.push((time_of(&self.words[start..end]), start..end));
+            start = end;
+        }
+        self.order.sort_by_key(|(time, _)| *time);
+        self.order.reverse();
+        size_of_val(&self.words[left.len()..])
+    }
+
+    /// Takes the earliest one, unless it is later than `until`.
+    pub fn next(&mut self, until: u64) -> Option<(u64, Notice)> {
+        loop {
+            let (time, range) = self.order.pop_if(|(time, _)| *time <= until)?;
+            if let Some(notice) = parse(&self.words[range]) {
+                return Some((time, notice));
+            }
+        }
     }
 }
 
@@ -108,14 +149,26 @@ fn text(words: &[u64]) -> &[u8] {
     bytemuck::cast_slice::<u64, u8>(words).split(|byte| *byte == 0).next().unwrap_or_default()
 }
 
-fn parse(record: &[u64]) -> Option<(u64, Notice)> {
+fn time_of(record: &[u64]) -> u64 {
+    match (record.first().map_or(0, |header| *header as u32), record) {
+        (sys::PERF_RECORD_FORK | sys::PERF_RECORD_EXIT, &[_, _, _, time, ..]) => time,
+        (sys::PERF_RECORD_THROTTLE | sys::PERF_RECORD_UNTHROTTLE, &[_, time, ..]) => time,
+        (
+            sys::PERF_RECORD_MMAP2 | sys::PERF_RECORD_COMM | sys::PERF_RECORD_KSYMBOL,
+            &[.., time],
+        ) => time,
+        _ => 0,
+    }
+}
+
+fn parse(record: &[u64]) -> Option<Notice> {
     let (&header, body) = record.split_first()?;
     let (kind, misc) = (header as u32, u32::from((header >> 32) as u16));
-    let task = |time, event| Some((time, Notice::Task(event)));
+    let task = |event| Some(Notice::Task(event));
     match (kind, body) {
         (
             sys::PERF_RECORD_MMAP2,
-            &[ids, start, length, offset, device, inode, _, _, ref path @ .., time],
+            &[ids, start, length, offset, device, inode, _, _, ref path @ .., _],
         ) => {
             let ((pid, tid), (major, minor)) = (halves(ids), halves(device));
             let file = MappedFile {
@@ -129,35 +182,32 @@ fn parse(record: &[u64]) -> Option<(u64, Notice)> {
                 path: text(path).to_vec(),
                 age: None,
             };
-            task(time, TaskEvent::Map(MapsLine { file, offset }))
+            task(TaskEvent::Map(MapsLine { file, offset }))
         }
         // A task outside our PID namespace has the PID 0.
-        (sys::PERF_RECORD_COMM, &[ids, .., time])
+        (sys::PERF_RECORD_COMM, &[ids, ..])
             if misc & sys::PERF_RECORD_MISC_COMM_EXEC != 0 && ids as u32 != 0 =>
         {
-            task(time, TaskEvent::Exec { pid: ids as u32 })
+            task(TaskEvent::Exec { pid: ids as u32 })
         }
-        (sys::PERF_RECORD_FORK, &[pids, _, time, ..]) => match halves(pids) {
+        (sys::PERF_RECORD_FORK, &[pids, ..]) => match halves(pids) {
             (0, _) => None,
-            (child, parent) if child == parent => Some((time, Notice::NewThread { pid: child })),
-            (child, parent) => task(time, TaskEvent::Fork { parent, child }),
+            (child, parent) if child == parent => Some(Notice::NewThread { pid: child }),
+            (child, parent) => task(TaskEvent::Fork { parent, child }),
         },
-        (sys::PERF_RECORD_EXIT, &[pids, tids, time, ..]) if pids as u32 == tids as u32 => {
-            task(time, TaskEvent::Exit { pid: pids as u32 })
+        (sys::PERF_RECORD_EXIT, &[pids, tids, ..]) if pids as u32 == tids as u32 => {
+            task(TaskEvent::Exit { pid: pids as u32 })
         }
-        (sys::PERF_RECORD_KSYMBOL, &[address, details, ref name @ .., time]) => {
+        (sys::PERF_RECORD_KSYMBOL, &[address, details, ref name @ .., _]) => {
             let is_added = (details >> 48) as u16 & KSYMBOL_REMOVED == 0;
             let added = is_added
                 .then(|| (details as u32, String::from_utf8_lossy(text(name)).into_owned()));
-            task(time, TaskEvent::KernelSymbol { address, added })
+            task(TaskEvent::KernelSymbol { address, added })
         }
-        (sys::PERF_RECORD_THROTTLE | sys::PERF_RECORD_UNTHROTTLE, &[time, id, instance, ..]) => {
-            Some((
-                time,
-                Notice::Throttle { id, instance, stopped: kind == sys::PERF_RECORD_THROTTLE },
-            ))
+        (sys::PERF_RECORD_THROTTLE | sys::PERF_RECORD_UNTHROTTLE, &[_, id, instance, ..]) => {
+            Some(Notice::Throttle { id, instance, stopped: kind == sys::PERF_RECORD_THROTTLE })
         }
-        (sys::PERF_RECORD_LOST, &[_, count, ..]) => Some((0, Notice::Lost(count))),
+        (sys::PERF_RECORD_LOST, &[_, count, ..]) => Some(Notice::Lost(count)),
         _ => None,
     }
 }

@@ -21,6 +21,10 @@ const AVERAGE_COPY_BYTES: u64 = 16_384;
 /// With waits, the maps are as large as for this many samples a second.
 const WAIT_KEY_RATE: u64 = 4000;
 const SAMPLES_AN_ANSWER: u64 = 8;
+/// As a multiple of the least. More saves no more CPU time.
+const MOST_PATIENCE: u32 = 6;
+/// Some 400 processes that start and end.
+const LARGE_RING_PAGES: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sizes {
@@ -53,7 +57,7 @@ impl Sizes {
         let all = u64::from(cpus);
         let keys = during(HEADROOM).clamp((LEAST_KEYS / all).clamp(64, 400), 16_384);
         // With few CPUs, one task with a large stack must not fill it while we open its files.
-        let least_ring = (during(HEADROOM) * AVERAGE_COPY_BYTES).clamp(1 << 20, 4 << 20);
+        let least_ring = (during(HEADROOM) * all * AVERAGE_COPY_BYTES).clamp(1 << 20, 4 << 20);
         let ring = (during(COPY_HEADROOM) * all * AVERAGE_COPY_BYTES)
             .clamp(least_ring, (all << 20).clamp(4 << 20, 64 << 20));
         Self {
@@ -65,7 +69,7 @@ impl Sizes {
             ring_bytes: ring.next_power_of_two() as u32,
             processes: (cpus * 256).clamp(4096, 65_536),
             threads: 0,
-            event_pages: if cpus <= 32 { 128 } else { 16 },
+            event_pages: if cpus <= 32 { LARGE_RING_PAGES } else { 16 },
         }
     }
 
@@ -80,6 +84,14 @@ impl Sizes {
     pub fn patience(&self) -> Duration {
         Duration::from_micros(1_000_000 / self.rate)
             .clamp(Duration::from_micros(500), Duration::from_millis(40))
+    }
+
+    /// What that may grow to: a few samples' time, if the rings hold so much.
+    pub fn longest_patience(&self) -> Duration {
+        match self.is_low_rate() && self.event_pages >= LARGE_RING_PAGES {
+            true => self.patience() * MOST_PATIENCE,
+            false => self.patience(),
+        }
     }
 
     /// How long requests gather after some were answered. To take the CPU after each sample of a new

@@ -22,6 +22,8 @@ pub(super) struct Question {
     /// A `.dwp`, or the sections of `.dwo` files, each named after its unit's ID and a slash.
     pub split: Option<OsString>,
     pub addresses: Vec<Option<u64>>,
+    /// The keys of the files whose tables the worker is to keep, this one's first.
+    pub kept: Vec<u64>,
 }
 
 /// A compilation unit whose functions are described in another file.

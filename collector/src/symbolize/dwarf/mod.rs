@@ -1,6 +1,7 @@
 //! Source lines and inlined frames, read from DWARF in the worker process.
 
 mod extract;
+mod keeper;
 mod linked;
 mod messages;
 mod plain;
@@ -8,46 +9,66 @@ mod prepared;
 
 use std::fs::File;
 use std::io;
-use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
 
-use lru::LruCache;
-
+use self::keeper::Keeper;
 use self::messages::{Answer, Question};
 use self::prepared::DwarfFile;
 use super::texts::Texts;
 use super::worker::{Allowance, Worker, answer_requests};
+use crate::HashMap;
 use crate::files::{Contents, ElfFile, Names, descriptor_path};
 use crate::model::Symbol;
 use crate::sys::worker::{Capabilities, Program, program};
 
-static READER: Program =
-    program!("COLLECTOR_DWARF_WORKER", Capabilities::None, |parent| answer_requests(
-        parent, answer
-    ));
+static READER: Program = program!("COLLECTOR_DWARF_WORKER", Capabilities::None, |parent| {
+    let mut kept = HashMap::default();
+    answer_requests(parent, |question| answer(question, &mut kept))
+});
 
-const MAX_KEPT_BYTES: u64 = 24 << 20;
-const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(32).unwrap();
-
+#[derive(Default)]
 pub(super) struct Dwarf {
-    /// The files asked about lately. A file's DWARF is kept only from the second time on, so a
-    /// single report holds one at a time and a server inflates each twice.
-    recent: LruCache<u64, Option<DwarfFile>>,
-    pub worker: Worker,
+    /// For the files whose tables are not kept.
+    worker: Worker,
+    keeper: Option<Keeper>,
 }
 
-impl Default for Dwarf {
-    fn default() -> Self {
-        Self { recent: LruCache::sparse(MAX_REMEMBERED), worker: Worker::default() }
+/// Runs in the worker. It also returns the tables that it has built and does not keep.
+fn answer(
+    question: Question,
+    kept: &mut HashMap<u64, plain::Tables>,
+) -> (Answer, Option<plain::Tables>) {
+    kept.retain(|key, _| question.kept.contains(key));
+    let key = question.kept.first().copied();
+    let known = key.and_then(|key| kept.remove(&key)).map(Ok);
+    let read = || linked::answer(&question).map_or_else(|| plain::open(&question), Err);
+    let tables = match known.unwrap_or_else(read) {
+        Ok(tables) => tables,
+        Err(answer) => return (answer, None),
+    };
+    let answer = plain::answer(&tables, &question);
+    match key {
+        Some(key) => (answer, kept.insert(key, tables)),
+        None => (answer, Some(tables)),
     }
 }
 
-/// Runs in the worker. It also returns the tables that it has built.
-fn answer(question: Question) -> (Answer, Option<plain::Tables>) {
-    linked::answer(&question).map_or_else(|| plain::answer(&question), |answer| (answer, None))
-}
-
 impl Dwarf {
+    pub fn keeping() -> Self {
+        Self { keeper: Some(Keeper::new()), ..Self::default() }
+    }
+
+    pub fn rest(&mut self) {
+        self.worker.stop();
+        self.keeper.iter_mut().for_each(Keeper::forget_idle);
+    }
+
+    pub fn workers_cpu_time(&self) -> Duration {
+        self.keeper.iter().map(|it| &it.worker).chain([&self.worker]).map(Worker::cpu_time).sum()
+    }
+
     /// What `file`'s DWARF says of each address, or nothing if it has none that can be read.
     /// A function that it does not name has an empty name.
     pub fn describe(
@@ -88,10 +109,14 @@ impl Dwarf {
         addresses: &[Option<u64>],
     ) -> io::Result<Answer> {
         let key = contents.cache_key();
-        let remembered = self.recent.pop(&key);
-        let is_repeat = remembered.is_some();
-        let prepared =
-            remembered.flatten().map_or_else(|| DwarfFile::prepare(contents, file), Ok)?;
+        let prepared = match self.keeper.as_mut().and_then(|keeper| keeper.copy(key)) {
+            Some(kept) => kept,
+            None => {
+                let prepared = Arc::new(DwarfFile::prepare(contents, file)?);
+                self.keeper.iter_mut().for_each(|keeper| keeper.keep(key, &prepared));
+                prepared
+            }
+        };
         let mut answer = self.ask(contents, &prepared, None, addresses);
         // Only the DWARF itself tells which split units these addresses need.
         if let Some(units) =
@@ -102,8 +127,6 @@ impl Dwarf {
             answer =
                 split.and_then(|it| self.ask(contents, &prepared, Some(&it), addresses)).or(answer);
         }
-        let is_worth_keeping = is_repeat && (1..MAX_KEPT_BYTES).contains(&prepared.size);
-        self.remember(key, is_worth_keeping.then_some(prepared));
         answer
     }
 
@@ -120,6 +143,7 @@ impl Dwarf {
             memory: (256 << 20) + 4 * size.min(2 << 30),
             cpu_seconds: 10 + (size >> 24).min(110),
         };
+        let key = contents.cache_key();
         let (main, supplement) = (&prepared.file, prepared.supplement.as_ref());
         let path = |file: &File| descriptor_path(file).into_os_string();
         let question = Question {
@@ -127,27 +151,31 @@ impl Dwarf {
             supplement: supplement.map(path),
             split: split.map(path),
             addresses: addresses.into(),
+            kept: self.keeper.as_ref().map(|it| it.keys_from(key)).unwrap_or_default(),
         };
         let files: Vec<_> =
             [Some(main), supplement, split].into_iter().flatten().map(File::as_fd).collect();
-        self.worker.ask(&READER, allowance, &files, &question).or_else(|error| match error.kind() {
+        let ask = |worker: &mut Worker| worker.ask(&READER, allowance, &files, &question);
+        let reply = match self.keeper.as_mut().filter(|_| !question.kept.is_empty()) {
+            Some(keeper) => {
+                let is_alone = !keeper.worker.is_running();
+                let reply = ask(&mut keeper.worker);
+                if !keeper.worker.is_running() && (is_alone || reply.is_err()) {
+                    keeper.note_large(key);
+                }
+                reply
+            }
+            None => ask(&mut self.worker),
+        };
+        reply.or_else(|error| match error.kind() {
             // This program cannot have a worker, so there are no limits.
-            io::ErrorKind::Unsupported if contents.is_trusted() => Ok(answer(question).0),
+            io::ErrorKind::Unsupported if contents.is_trusted() => {
+                Ok(answer(question, &mut HashMap::default()).0)
+            }
             io::ErrorKind::UnexpectedEof | io::ErrorKind::WouldBlock => {
                 Err(io::Error::other("it is damaged, or takes too much memory or time"))
             }
             _ => Err(error),
         })
-    }
-
-    fn remember(&mut self, key: u64, prepared: Option<DwarfFile>) {
-        self.recent.put(key, prepared);
-        while self.kept_bytes() > MAX_KEPT_BYTES {
-            self.recent.pop_lru();
-        }
-    }
-
-    fn kept_bytes(&self) -> u64 {
-        self.recent.iter().filter_map(|(_, kept)| Some(kept.as_ref()?.size)).sum()
     }
 }

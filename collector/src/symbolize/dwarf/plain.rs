@@ -9,12 +9,13 @@ use super::messages::{Answer, Question};
 
 pub(super) type Tables = ElfResolver;
 
-pub(super) fn answer(question: &Question) -> (Answer, Option<Tables>) {
+pub(super) fn open(question: &Question) -> Result<Tables, Answer> {
     let path = Path::new(&question.path);
-    let resolver = match ElfResolver::open_with_debug_dirs(path, path.parent()) {
-        Ok(resolver) => resolver,
-        Err(error) => return (Answer::failed(format!("{error:#}")), None),
-    };
+    ElfResolver::open_with_debug_dirs(path, path.parent())
+        .map_err(|error| Answer::failed(format!("{error:#}")))
+}
+
+pub(super) fn answer(resolver: &Tables, question: &Question) -> Answer {
     let mut answer = Answer::default();
     for address in &question.addresses {
         let found =
@@ -38,5 +39,5 @@ pub(super) fn answer(question: &Question) -> (Answer, Option<Tables>) {
             frames.iter().map(|(name, file, line)| (*name, file.as_deref(), *line)),
         ));
     }
-    (answer, Some(resolver))
+    answer
 }

@@ -129,3 +129,25 @@ fn an_overwritten_copy_does_not_speak_for_the_others() {
     bench.missed(&module, &[work + 1]);
     assert_eq!(bench.missed(&bench.module("app"), &[work, work + 1]), [work + 1]);
 }
+
+#[test]
+fn kept_tables_give_the_names_of_fresh_ones_and_notice_a_new_debug_file() {
+    let bench =
+        Bench::new("build app work sha1; build other other_work sha1; mkdir a; strip app -o a/app");
+    let (work, mut server) = (bench.offset_of_work(), Symbolizer::remembering());
+    let modules = ["app", "other", "a/app"].map(|name| bench.module(name));
+    for offset in work..work + 3 {
+        for module in &modules {
+            let symbols = server.symbolize(module, &[offset]);
+            assert_eq!(
+                symbols,
+                Symbolizer::default().symbolize(&bench.module(&module.path), &[offset])
+            );
+            let has_dwarf = offset > work || *module != modules[2];
+            assert_eq!(symbols[0].outer.line.is_some(), has_dwarf, "{module:?} {offset}");
+        }
+        server.rest();
+        assert!(!server.workers_cpu_time().is_zero(), "the worker did not stay");
+        bench.run("test -e a/app.debug || cp app a/app.debug");
+    }
+}

@@ -1,0 +1,112 @@
+//! Asks the running kernel for single names. Listing them all takes it some 50 ms, and us 5 MB.
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::Mutex;
+
+use super::kallsyms::{Kallsyms, KernelSymbol};
+use super::root::open_regular;
+use super::{lock, path};
+
+/// Prints an address as `%pS` does: `name+0xoffset/0xsize [module]`, or else its number.
+pub(crate) type KernelNamer = Box<dyn FnMut(u64) -> Option<String> + Send>;
+
+/// The list starts with the variables of each CPU, and then the code.
+const HEAD_BYTES: u64 = 48 << 10;
+/// The system calls with no arguments. On x86-64 each has three names for one address.
+const ALIASED_CALLS: &str = "fork getegid geteuid getgid getpgrp getpid getppid gettid getuid \
+    inotify_init munlockall ni_syscall pause restart_syscall rt_sigreturn sched_yield setsid sync \
+    uprobe uretprobe vfork vhangup";
+
+pub(super) struct KernelLookup {
+    namer: Mutex<KernelNamer>,
+    /// The address of `_stext`.
+    pub text_start: u64,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Answer {
+    Symbol(KernelSymbol),
+    NoSymbol,
+    SeeTheList,
+}
+
+impl KernelLookup {
+    /// `None` where the list hides its addresses: whoever set that wants no names given out.
+    pub fn new(namer: KernelNamer, proc_root: &Path) -> Option<Self> {
+        let head = open_regular(&proc_root.join("kallsyms")).ok()?.take(HEAD_BYTES);
+        let text_start = Kallsyms::read(head).ok()?.address_of("_stext")?;
+        Some(Self { namer: namer.into(), text_start })
+    }
+
+    pub fn symbol_at(&self, address: u64) -> Answer {
+        lock(&self.namer)(address)
+            .and_then(|text| parse(&text, address))
+            .unwrap_or(Answer::SeeTheList)
+    }
+}
+
+fn parse(text: &str, address: u64) -> Option<Answer> {
+    if text.starts_with("0x") {
+        return Some(Answer::NoSymbol);
+    }
+    let (place, owner) = text.split_once(' ').map_or((text, None), |it| (it.0, Some(it.1.into())));
+    let (name, numbers) = place.rsplit_once('+')?;
+    let number = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok();
+    let (offset, size) = numbers.split_once('/')?;
+    let start = address.checked_sub(number(offset)?)?;
+    let addresses = start..start.checked_add(number(size)?)?;
+    let is_mark = matches!(name, "_text" | "_stext" | "_etext" | "_sinittext" | "_einittext")
+        || name.starts_with("__")
+            && ["_start", "_end", "_array"].iter().any(|it| name.ends_with(it));
+    let owner = owner.or_else(|| is_bpf(name).then(|| path::BPF.into()));
+    (!is_mark).then(|| Answer::Symbol(KernelSymbol { name: usual_name(name), addresses, owner }))
+}
+
+/// The kernel gives the first of an address's names, which is not always the one that we choose
+/// from its list.
+fn usual_name(name: &str) -> String {
+    let call = name.strip_prefix("__ia32_sys_").or(name.strip_prefix("__do_sys_"));
+    match call.filter(|call| ALIASED_CALLS.split(' ').any(|it| it == *call)) {
+        Some(call) if cfg!(target_arch = "x86_64") => format!("__x64_sys_{call}"),
+        // The name by which early boot code calls it.
+        _ => name.strip_prefix("__pi_").unwrap_or(name).into(),
+    }
+}
+
+/// A program's name has its tag, and a trampoline's its key.
+fn is_bpf(name: &str) -> bool {
+    let tag = name.strip_prefix("bpf_prog_").and_then(|rest| rest.get(..16));
+    let key = name.strip_prefix("bpf_trampoline_").and_then(|rest| rest.get(..2));
+    tag.or(key).is_some_and(|digits| digits.bytes().all(|it| it.is_ascii_hexdigit()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_what_the_kernel_prints() {
+        let symbol = |name: &str, owner: Option<&str>| {
+            let (name, owner) = (name.into(), owner.map(Into::into));
+            Some(Answer::Symbol(KernelSymbol { name, addresses: 0xff0..0x1040, owner }))
+        };
+        assert_eq!(parse("vfs_read.cold+0x10/0x50", 0x1000), symbol("vfs_read.cold", None));
+        assert_eq!(
+            parse("ext4_bread+0x10/0x50 [ext4]", 0x1000),
+            symbol("ext4_bread", Some("[ext4]"))
+        );
+        assert_eq!(parse("__pi_memset+0x10/0x50", 0x1000), symbol("memset", None));
+        let program = "bpf_prog_6deef7357e7b4530_filter";
+        assert_eq!(parse(&format!("{program}+0x10/0x50"), 0x1000), symbol(program, Some("[bpf]")));
+        assert_eq!(
+            parse("bpf_prog_free_deferred+0x10/0x50", 0x1000),
+            symbol("bpf_prog_free_deferred", None)
+        );
+        assert_eq!(parse("__do_sys_wait4+0x10/0x50", 0x1000), symbol("__do_sys_wait4", None));
+        assert_eq!(parse("0xffffffffc0001000", 0x1000), Some(Answer::NoSymbol));
+        for doubtful in ["__sched_text_start+0x1/0x20", "_etext+0x1/0x20", ""] {
+            assert_eq!(parse(doubtful, 0x1000), None, "{doubtful}");
+        }
+    }
+}
