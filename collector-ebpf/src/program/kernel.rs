@@ -276,7 +276,7 @@ impl TaskPointer {
         (load(SavedRegisters::IP) & is_call, load(SavedRegisters::SP) & is_call)
     }
 
-    /// Leaves the flags and the stack segment as they are.
+    /// Leaves the number of the system call, the flags and the stack segment as they are.
     #[inline(always)]
     pub fn load_user_registers(self, into: &mut SavedRegisters) {
         let registers = self.user_registers_address() as *const u64;

@@ -36,6 +36,11 @@ impl Slots {
         Self(slots)
     }
 
+    /// In bytes.
+    pub(crate) fn size(&self) -> usize {
+        self.0.capacity() * size_of::<(u64, Target)>()
+    }
+
     pub fn target<'a>(&self, binary: &'a Binary, slot: u64) -> Option<SlotTarget<'a>> {
         let position = self.0.binary_search_by_key(&slot, |(address, _)| *address).ok()?;
         Some(match self.0[position].1 {

@@ -202,6 +202,15 @@ impl Contents {
         hasher.finish()
     }
 
+    /// The same for what is read from the file itself later on, which speaks for no other copy.
+    pub fn key_in_place(&self) -> u64 {
+        let file = self.metadata.as_ref().filter(|it| it.len() >= LARGE_FILE && self.trusted);
+        let mut hasher = DefaultHasher::new();
+        (self.cache_key(), file.map(|it| (it.dev(), it.ino(), it.ctime(), it.ctime_nsec())))
+            .hash(&mut hasher);
+        hasher.finish()
+    }
+
     /// Whether the file still holds the bytes that it held when we opened it.
     pub(super) fn is_on_disk(&self) -> bool {
         let Some(then) = &self.metadata else {

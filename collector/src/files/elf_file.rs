@@ -199,7 +199,8 @@ impl Names {
             [&self.binary].into_iter().chain(debug).any(|it| Arc::ptr_eq(it, table.binary()))
         };
         let unpacked = |table| if is_mapped(table) { 0 } else { table.binary().bytes().len() };
-        tables.flatten().map(|(_, table)| table.size() + unpacked(table)).sum()
+        let symbols = tables.flatten().map(|(_, table)| table.size() + unpacked(table));
+        symbols.chain(self.slots.get().map(Slots::size)).sum()
     }
 
     /// Whether only the exported functions have names.

@@ -84,10 +84,8 @@ impl Kernel {
         }
     }
 
-    pub(super) fn ask_with(&self, namer: KernelNamer) {
-        if let Some(lookup) = KernelLookup::new(namer, &self.proc_root) {
-            self.lookup.get_or_init(|| lookup);
-        }
+    pub(super) fn ask_with(&self, namer: KernelNamer) -> bool {
+        KernelLookup::new(namer, &self.proc_root).is_some_and(|it| self.lookup.set(it).is_ok())
     }
 
     pub(super) fn recorded(

@@ -33,10 +33,10 @@ pub(super) enum Answer {
 
 impl KernelLookup {
     /// `None` where the list hides its addresses: whoever set that wants no names given out.
-    pub fn new(namer: KernelNamer, proc_root: &Path) -> Option<Self> {
+    pub fn new(mut namer: KernelNamer, proc_root: &Path) -> Option<Self> {
         let head = open_regular(&proc_root.join("kallsyms")).ok()?.take(HEAD_BYTES);
         let text_start = Kallsyms::read(head).ok()?.address_of("_stext")?;
-        Some(Self { namer: namer.into(), text_start })
+        namer(text_start)?.contains("+0x0/").then(|| Self { namer: namer.into(), text_start })
     }
 
     pub fn symbol_at(&self, address: u64) -> Answer {
@@ -69,6 +69,9 @@ fn usual_name(name: &str) -> String {
     let call = name.strip_prefix("__ia32_sys_").or(name.strip_prefix("__do_sys_"));
     match call.filter(|call| ALIASED_CALLS.split(' ').any(|it| it == *call)) {
         Some(call) if cfg!(target_arch = "x86_64") => format!("__x64_sys_{call}"),
+        _ if name == "common_interrupt_return" => {
+            "swapgs_restore_regs_and_return_to_usermode".into()
+        }
         // The name by which early boot code calls it.
         _ => name.strip_prefix("__pi_").unwrap_or(name).into(),
     }

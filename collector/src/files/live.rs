@@ -99,10 +99,9 @@ impl LiveModules {
         Ok(())
     }
 
-    pub(crate) fn ask_kernel_with(&self, namer: KernelNamer) {
-        if let Source::Kernel { kernel, .. } = self.kernel.source() {
-            kernel.ask_with(namer);
-        }
+    /// False if the kernel gives no names that way.
+    pub(crate) fn ask_kernel_with(&self, namer: KernelNamer) -> bool {
+        matches!(self.kernel.source(), Source::Kernel { kernel, .. } if kernel.ask_with(namer))
     }
 
     /// Called for every mapping event, so it is cheap for a file that it knows. Anonymous code

@@ -32,6 +32,8 @@ pub(crate) struct Timeline {
     newest: Vec<u32>,
     /// Some came out of order, so a cell may be there twice.
     may_repeat: bool,
+    /// For cells, where making room has freed too little to try again soon.
+    least_room: usize,
     bucket_width: u64,
     earliest: u64,
     latest: u64,
@@ -43,6 +45,7 @@ impl Default for Timeline {
             cells: Vec::new(),
             newest: Vec::new(),
             may_repeat: false,
+            least_room: 0,
             bucket_width: FIRST_WIDTH,
             earliest: u64::MAX,
             latest: 0,
@@ -61,8 +64,9 @@ impl Timeline {
         while self.buckets() > MAX_BUCKETS {
             self.widen(self.bucket_width * 2);
         }
-        if self.cells.len() > self.newest.len() + MAX_EXTRA_CELLS {
+        if self.cells.len() > self.least_room.max(self.newest.len() + MAX_EXTRA_CELLS) {
             self.make_room();
+            self.least_room = self.cells.len() / 8 * 9;
         }
         let cell = self.cell(item, span.start, last);
         let amounts = [weight.samples, weight.period];
@@ -231,6 +235,18 @@ mod tests {
         assert_eq!((timeline.bucket_width, timeline.cells().count()), (FIRST_WIDTH, 1000));
         let samples: u64 = timeline.cells().map(|(_, weight)| weight.samples).sum();
         assert_eq!(samples, 3 * MAX_EXTRA_CELLS as u64);
+    }
+
+    #[test]
+    fn a_full_timeline_of_two_buckets_is_not_sorted_for_each_cell() {
+        let (mut timeline, mut sorts) = (Timeline::default(), 0);
+        for (item, bucket) in (0..2 * MAX_EXTRA_CELLS as u32).flat_map(|it| [(it, 1), (it, 0)]) {
+            let room = timeline.least_room;
+            timeline.add(item, bucket * FIRST_WIDTH..bucket * FIRST_WIDTH, ONE);
+            sorts += usize::from(timeline.least_room != room);
+            assert!(sorts < 10);
+        }
+        assert_eq!((sorts > 0, timeline.cells().count()), (true, 4 * MAX_EXTRA_CELLS));
     }
 
     #[test]

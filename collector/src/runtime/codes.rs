@@ -116,11 +116,13 @@ impl Codes {
     /// send it again, when no sample from before that is left.
     pub fn forget_idle(&mut self, now: Instant) {
         let last_began = std::mem::replace(&mut self.recording_began, now);
-        while let Some((_, (oldest, used))) = self.by_id.peek_lru()
+        while let Some((&id, (oldest, used))) = self.by_id.peek_lru()
             && *used + IDLE < last_began
         {
             self.bytes -= oldest.size();
             self.by_id.pop_lru();
+            // The program may have been writing the bucket when it was told.
+            self.ask_again(id);
         }
         let idle = self.by_id.iter().rev();
         let idle = idle.take_while(|(_, (_, used))| *used + IDLE < self.recording_began);

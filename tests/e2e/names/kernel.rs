@@ -13,7 +13,9 @@ fn each_kernel_frame_has_a_name_that_kallsyms_gives_its_address() {
     let bench = Bench::new();
     fs::write(bench.path("calls.pl"), "for (1..300000) { getppid; stat '/proc/self/stat' }")
         .unwrap();
-    let profile = bench.record("perl calls.pl").profile;
+    let profile = bench.profile("$COLLECTOR run -v -o p.json -- perl calls.pl 2>log").profile;
+    let log = fs::read_to_string(bench.path("log")).unwrap();
+    assert!(log.contains("kernel names come from the kernel"), "{log}");
     let list = fs::read_to_string("/proc/kallsyms").unwrap();
     let mut names = BTreeMap::<u64, Vec<&str>>::new();
     for line in list.lines() {

@@ -4,6 +4,7 @@ mod cgroup;
 mod names;
 
 use std::num::NonZeroUsize;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -34,8 +35,7 @@ pub struct Containers {
 
 struct Sighting {
     membership: Option<Arc<Membership>>,
-    /// No other process of the cgroup needs a look. That takes a machine with no other hierarchy,
-    /// and two processes that agree, since one may have moved between its sample and our look.
+    /// No other process of the cgroup needs a look.
     is_sure: bool,
 }
 
@@ -84,8 +84,13 @@ impl Containers {
         let Some(cgroups) = read else { return seen?.membership.clone() };
         let found = cgroup::membership(&cgroups).map(Arc::new);
         self.has_found |= found.is_some() && seen.is_none_or(|seen| seen.membership != found);
-        let is_sure = cgroups.0.iter().all(|it| it.hierarchy == 0)
-            && seen.is_some_and(|seen| seen.membership == found);
+        // The process may have moved between its sample and our look.
+        let has_id = |path: &str| {
+            let folder = self.node_root.join("sys/fs/cgroup").join(path.trim_start_matches('/'));
+            folder.metadata().is_ok_and(|it| it.ino() == cgroup)
+        };
+        let is_sure =
+            matches!(&cgroups.0[..], [only] if only.hierarchy == 0 && has_id(&only.pathname));
         let membership = found.clone().filter(|found| found.is_unified);
         self.by_cgroup.put(cgroup, Sighting { membership, is_sure });
         self.by_process.put((process, cgroup), found.clone());
@@ -170,21 +175,24 @@ mod tests {
     }
 
     #[test]
-    fn a_cgroup_speaks_for_its_processes_only_when_two_agree_and_it_is_their_only_one() {
+    fn a_cgroup_speaks_for_its_processes_once_one_is_seen_in_it_and_in_no_other() {
         let mut node = Node::new();
-        // The first has moved into a container since its sample.
-        node.write("proc/7/cgroup", "0::/docker/ID\n");
-        for (pid, cgroups) in [(8, "0::/runtime"), (9, "0::/runtime"), (10, "0::/docker/ID")] {
+        node.write("sys/fs/cgroup/runtime/cgroup.procs", "");
+        node.write("sys/fs/cgroup/docker/ID/cgroup.procs", "");
+        let id = |path| node.0.path().join(path).metadata().unwrap().ino();
+        let (runtime, root) = (id("sys/fs/cgroup/runtime"), id("sys/fs/cgroup"));
+        let mut is_labelled = |pid: u32, cgroups: &str, cgroup| {
             node.write(&format!("proc/{pid}/cgroup"), cgroups);
-        }
-        assert_eq!(
-            [7, 8, 9, 10].map(|pid| node.label(pid, 50).is_some()),
-            [true, false, false, false]
+            node.label(pid, cgroup).is_some()
+        };
+        // These have moved into a container since their samples.
+        assert!(
+            is_labelled(6, "0::/docker/ID", runtime) && is_labelled(7, "0::/docker/ID", runtime)
         );
-        for (pid, path) in [(11, "/"), (12, "/"), (13, "/docker/ID")] {
-            node.write(&format!("proc/{pid}/cgroup"), &format!("2:cpu:{path}\n0::/\n"));
-        }
-        assert_eq!([11, 12, 13].map(|pid| node.label(pid, 1).is_some()), [false, false, true]);
+        assert!(!is_labelled(8, "0::/runtime", runtime));
+        assert!(!is_labelled(9, "0::/docker/ID", runtime));
+        assert!(!is_labelled(10, "2:cpu:/\n0::/\n", root));
+        assert!(is_labelled(11, "2:cpu:/docker/ID\n0::/\n", root));
     }
 
     #[test]

@@ -31,7 +31,7 @@ pub struct Follower {
     pub wants_drain: bool,
     /// Of the events and requests since the last [`Self::take_news`].
     new_bytes: usize,
-    has_replaced_code: bool,
+    is_urgent: bool,
     marks: Option<Marks>,
     /// Events too recent to put in order: another CPU may still write an earlier one.
     waiting: Records,
@@ -50,7 +50,7 @@ impl Follower {
             lost_events: 0,
             wants_drain: false,
             new_bytes: 0,
-            has_replaced_code: false,
+            is_urgent: false,
             marks,
             waiting: Records::default(),
             applied_until: 0,
@@ -72,7 +72,7 @@ impl Follower {
 
     pub fn take_news(&mut self) -> News {
         let signs = [
-            &mut self.has_replaced_code,
+            &mut self.is_urgent,
             &mut self.tracker.modules.has_opened,
             &mut self.containers.has_found,
             &mut self.tables.has_met_runtime,
@@ -127,7 +127,7 @@ impl Follower {
             Some(Change::Replaced(pid)) => {
                 // Samples of the old code and the new must not meet under one key.
                 self.wants_drain |= self.tables.knows(pid);
-                self.has_replaced_code |= self.tables.knows(pid);
+                self.is_urgent |= self.tables.knows(pid);
                 self.tables.note_mapping(pid, true);
             }
             None => {}
@@ -150,11 +150,13 @@ impl Follower {
         if let Some(request) = leading::<CodeRequest>(record)
             && matches!(request.tag, JAVA_CODE_REQUEST | V8_CODE_REQUEST)
         {
+            // The code may be moved or freed soon.
+            self.is_urgent = true;
             self.tables.runtimes.learn(request, &self.tracker.procfs);
             return Some(request.time);
         }
         let Some(about) = leading::<ProcessRequest>(record) else {
-            self.wants_drain = true;
+            (self.wants_drain, self.is_urgent) = (true, true);
             return None;
         };
         if about.time > self.applied_until {

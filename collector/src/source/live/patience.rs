@@ -16,7 +16,7 @@ const LARGE_BATCH_BYTES: usize = 256 << 10;
 pub struct News {
     pub bytes: usize,
     /// It named a file, a container or a runtime that has to be looked at while its process lives,
-    /// or code that took the place of other code.
+    /// or code that has moved or may, or asked for a drain.
     pub is_urgent: bool,
 }
 
@@ -27,9 +27,9 @@ pub struct Patience {
 }
 
 impl Patience {
-    pub fn new(sizes: &Sizes) -> Self {
+    pub fn new(sizes: &Sizes, event_pages: usize) -> Self {
         let shortest = sizes.patience();
-        Self { shortest, longest: sizes.longest_patience(), present: shortest }
+        Self { shortest, longest: sizes.longest_patience(event_pages), present: shortest }
     }
 
     /// `None` if nothing has come, so that the next thing is handled at once.
@@ -51,7 +51,8 @@ mod tests {
     const ROUTINE: News = News { bytes: 10_000, is_urgent: false };
 
     fn after_routine(cpus: u32, rate: u64) -> Patience {
-        let mut patience = Patience::new(&Sizes::new(cpus, rate));
+        let sizes = Sizes::new(cpus, rate);
+        let mut patience = Patience::new(&sizes, sizes.event_pages);
         (0..100).for_each(|_| _ = patience.after(ROUTINE));
         patience
     }
@@ -61,6 +62,12 @@ mod tests {
         assert!(after_routine(2, 19).present >= Duration::from_millis(200));
         for patience in [after_routine(2, 999), after_routine(256, 19)] {
             assert_eq!(patience.present, patience.shortest);
+        }
+        let sizes = Sizes::new(2, 19);
+        for patience in
+            [Patience::new(&sizes, 8), Patience::new(&sizes.for_waits(9), sizes.event_pages)]
+        {
+            assert_eq!(patience.longest, patience.shortest);
         }
     }
 

@@ -18,6 +18,7 @@ use super::meters::Meters;
 use super::patience::Patience;
 use super::program::{Program, Unwind};
 use super::selection::Selection;
+use super::sideband::Ring;
 use super::sizes::{Sizes, expected_rate};
 use super::target::Target;
 use super::waits::Waits;
@@ -119,7 +120,14 @@ impl Capture {
         let mut tracker =
             Tracker::new(procfs, follow_all, plans.iter().any(|plan| plan.data_address));
         tracker.modules.search_symfs(args.target.symfs.as_deref())?;
-        program.take_kernel_namer().into_iter().for_each(|it| tracker.modules.ask_kernel_with(it));
+        let asks =
+            program.take_kernel_namer().is_some_and(|it| tracker.modules.ask_kernel_with(it));
+        if args.verbose {
+            say(format_args!(
+                "kernel names come from {}",
+                if asks { "the kernel" } else { "kallsyms" }
+            ));
+        }
         let mut tables =
             Tables::take(&mut program.object, program.unwind == Unwind::Auto, sizes.processes)?;
         tables.loads_rows_late = sizes.is_low_rate();
@@ -157,6 +165,7 @@ impl Capture {
             program.follow_waits(&config)?;
             waits.start();
         }
+        let event_pages = counters.rings.values().map(Ring::pages).min().unwrap_or(0);
         let started = Instant::now();
         Ok(Self {
             notices,
@@ -175,7 +184,7 @@ impl Capture {
             next_drain: started + DRAIN_INTERVAL,
             next_look: started + LOOK_INTERVAL,
             next_answers: started,
-            patience: Patience::new(&sizes),
+            patience: Patience::new(&sizes, event_pages),
             online: OnlineCpus::open()?,
             last_keys: 0,
             keys_drained: Default::default(),

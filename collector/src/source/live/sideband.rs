@@ -68,6 +68,10 @@ impl Ring {
         Ok(Self { counter, memory, data_bytes: (pages * page_size()) as u64, enabled_ns: 0 })
     }
 
+    pub fn pages(&self) -> usize {
+        self.data_bytes as usize / page_size()
+    }
+
     /// A CPU that has been offline, however briefly, has dropped its events for good.
     pub fn is_dead(&mut self) -> bool {
         let enabled_ns = self.counter.read().map_or(0, |reading| reading.enabled_ns);

@@ -86,12 +86,15 @@ impl Sizes {
             .clamp(Duration::from_micros(500), Duration::from_millis(40))
     }
 
-    /// What that may grow to: a few samples' time, if the rings hold so much.
-    pub fn longest_patience(&self) -> Duration {
-        match self.is_low_rate() && self.event_pages >= LARGE_RING_PAGES {
-            true => self.patience() * MOST_PATIENCE,
-            false => self.patience(),
+    /// What that may grow to: a few samples' time, if the rings hold so much. `event_pages` were granted.
+    pub fn longest_patience(&self, event_pages: usize) -> Duration {
+        if !self.is_low_rate() || event_pages < LARGE_RING_PAGES || self.threads != 0 {
+            return self.patience();
         }
+        let copied_bytes_a_second = self.rate * u64::from(self.cpus) * AVERAGE_COPY_BYTES;
+        let until_full =
+            Duration::from_millis(1000 * u64::from(self.ring_bytes) / copied_bytes_a_second);
+        (until_full / 3).clamp(self.patience(), self.patience() * MOST_PATIENCE)
     }
 
     /// How long requests gather after some were answered. To take the CPU after each sample of a new

@@ -58,11 +58,17 @@ impl Keeper {
         self.files.peek_mut(&key).into_iter().for_each(|kept| kept.is_large = true);
     }
 
+    pub fn forget(&mut self, key: u64) {
+        self.files.pop(&key);
+        // It would hold the file until it is next asked, and its heap does not shrink.
+        self.worker.stop();
+    }
+
     pub fn forget_idle(&mut self) {
-        while self.files.peek_lru().is_some_and(|(_, it)| it.used.elapsed() > KEEP_IDLE) {
-            self.files.pop_lru();
-            // It would hold the file until it is next asked, and its heap does not shrink.
-            self.worker.stop();
+        while let Some((&key, _)) =
+            self.files.peek_lru().filter(|(_, it)| it.used.elapsed() > KEEP_IDLE)
+        {
+            self.forget(key);
         }
     }
 }

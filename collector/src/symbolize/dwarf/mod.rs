@@ -108,7 +108,7 @@ impl Dwarf {
         contents: &Contents,
         addresses: &[Option<u64>],
     ) -> io::Result<Answer> {
-        let key = contents.cache_key();
+        let key = contents.key_in_place();
         let prepared = match self.keeper.as_mut().and_then(|keeper| keeper.copy(key)) {
             Some(kept) => kept,
             None => {
@@ -127,6 +127,9 @@ impl Dwarf {
             answer =
                 split.and_then(|it| self.ask(contents, &prepared, Some(&it), addresses)).or(answer);
         }
+        if let Some(keeper) = self.keeper.as_mut().filter(|_| !contents.is_intact()) {
+            keeper.forget(key);
+        }
         answer
     }
 
@@ -143,7 +146,7 @@ impl Dwarf {
             memory: (256 << 20) + 4 * size.min(2 << 30),
             cpu_seconds: 10 + (size >> 24).min(110),
         };
-        let key = contents.cache_key();
+        let key = contents.key_in_place();
         let (main, supplement) = (&prepared.file, prepared.supplement.as_ref());
         let path = |file: &File| descriptor_path(file).into_os_string();
         let question = Question {
