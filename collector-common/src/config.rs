@@ -11,6 +11,8 @@ pub const MAX_EVENTS: usize = 16;
 pub struct Config {
     /// With [`Config::BY_CGROUP`], the ID of the cgroup whose subtree is profiled.
     pub cgroup: u64,
+    /// The bits of a user address. On arm64 the others may hold a signature.
+    pub address_mask: u64,
     /// The thread whose children are targets from their exec on; 0 for none.
     pub launcher: u32,
     /// How many events are sampled.

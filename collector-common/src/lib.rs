@@ -14,3 +14,6 @@ pub mod tables;
 pub mod unwind;
 pub mod v8;
 pub mod waits;
+
+/// Whether the processes that this build samples live are arm64's.
+pub const IS_ARM64: bool = cfg!(any(target_arch = "aarch64", bpf_target_arch = "aarch64"));

@@ -2,23 +2,8 @@
 
 use std::collections::HashSet;
 
-use collector_tests::{Profile, build_c, build_rust, record, require};
+use collector_tests::{Profile, assert_split, build_c, build_rust, record, require};
 use tempfile::tempdir;
-
-/// `prefix` is the module path that Rust puts before each name.
-pub fn assert_split(profile: &Profile, prefix: &str, tolerance: f64) {
-    let paths: [(&[&str], f64); 3] = [
-        (&["work", "parse", "tokenize", "spin"], 60.0),
-        (&["work", "render", "spin"], 30.0),
-        (&["work", "flush", "spin"], 10.0),
-    ];
-    for (path, expected) in paths {
-        let names: Vec<String> = path.iter().map(|name| format!("{prefix}{name}")).collect();
-        let names: Vec<&str> = names.iter().map(String::as_str).collect();
-        let share = profile.percent(|stack| stack.has_path(&names));
-        assert!((share - expected).abs() <= tolerance, "{path:?} has {share:.1}%, not {expected}%");
-    }
-}
 
 #[test]
 fn a_c_workload_has_its_known_shares() {

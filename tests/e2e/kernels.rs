@@ -1,8 +1,7 @@
 //! Other kernels, and what would disturb the host: offline CPUs and a lowered sample rate.
 
-use collector_tests::{GUEST_KERNELS, Guest, Stack, build_c, require};
+use collector_tests::{GUEST_KERNELS, Guest, Stack, assert_split, build_c, require};
 
-use crate::capture::assert_split;
 use crate::python::runs;
 
 const SCRIPT: &str = r#"

@@ -1,7 +1,8 @@
-//! Shell scripts run as root in an emulated guest with a simulated precise PMU (`tests/guest`).
+//! Shell scripts run as root in an emulated guest (`tests/guest`): x86-64 with a simulated precise
+//! PMU, or arm64.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use tempfile::TempDir;
@@ -16,6 +17,8 @@ pub const GUEST_KERNELS: [&str; 2] = ["6.1", "6.12"];
 pub struct Guest {
     arguments: Vec<String>,
     folder: TempDir,
+    /// The folder of the binary under test, as the guest sees it.
+    programs: PathBuf,
 }
 
 fn rig() -> Command {
@@ -30,14 +33,34 @@ impl Guest {
 
     /// Debian 11's kernel, 5.10, which boots only `without_pmu`. Not every mirror still has it.
     pub fn has_old_kernel() -> bool {
-        let fetched =
-            rig().args(["--kernel", "5.10", "--no-pmu", "--"]).status().unwrap().success();
+        let fetched = rig()
+            .args(["--kernel", "5.10", "--no-pmu", "--"])
+            .stdout(Stdio::null())
+            .status()
+            .unwrap()
+            .success();
         assert!(fetched || env::var_os("CI").is_none(), "CI must fetch the old kernel");
         fetched
     }
 
     pub fn new(kernel: &str) -> Self {
-        Self { arguments: vec!["--kernel".into(), kernel.into()], folder: TempDir::new().unwrap() }
+        let (arguments, folder) = (vec!["--kernel".into(), kernel.into()], TempDir::new().unwrap());
+        Self { arguments, folder, programs: collector_path().with_file_name("") }
+    }
+
+    /// It sees none of the host's files but those in [`Self::path`].
+    pub fn arm64(options: &str, binary: &Path) -> Self {
+        let arguments =
+            ["--arm64"].into_iter().chain(options.split(' ')).map(String::from).collect();
+        let guest =
+            Self { arguments, folder: TempDir::new().unwrap(), programs: "/run/out".into() };
+        fs::copy(binary, guest.path("collector")).unwrap();
+        guest
+    }
+
+    /// Where the host has the guest's `/`.
+    pub fn root(&self) -> PathBuf {
+        succeed(rig().args(&self.arguments).arg("--")).0.trim_end().into()
     }
 
     /// Sets a parameter of the PMU at boot. A script changes one with `pmu NAME VALUE`.
@@ -70,14 +93,13 @@ impl Guest {
         const PRELUDE: &str = r#"PATH=$1:$PATH
             pmu() { echo "$2" >"/sys/module/precise_pmu/parameters/$1"; }
             trap 'echo "failed: $BASH_COMMAND" >&2' ERR"#;
-        let binary = collector_path();
         let mut command = rig();
         command
             .current_dir(self.folder.path())
             .env("OUT", self.folder.path())
             .args(&self.arguments)
             .args(["--", "bash", "-euc", &format!("{PRELUDE}\n{script}"), "script"])
-            .arg(binary.parent().unwrap());
+            .arg(&self.programs);
         let prepared = self.files();
         for _ in 0..2 {
             let output = command.output().unwrap();

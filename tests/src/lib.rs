@@ -20,4 +20,7 @@ pub use script::{Place, Truth};
 pub use server::{Client, Response, Server};
 pub use skip::{has_program, is_root, report_skip};
 pub use terminal::Terminal;
-pub use workload::{Background, build_c, build_rust, workload_source};
+pub use workload::{
+    ARM64_COMPILER, Background, assert_split, build_c, build_c_for_arm64, build_rust,
+    workload_source,
+};

@@ -2,7 +2,25 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use crate::succeed;
+use crate::{Profile, succeed};
+
+pub const ARM64_COMPILER: &str = "aarch64-linux-gnu-gcc";
+
+/// Fails unless a profile of `split.c` has its known shares, within `tolerance` points.
+/// `prefix` is the module path that Rust puts before each name.
+pub fn assert_split(profile: &Profile, prefix: &str, tolerance: f64) {
+    let paths: [(&[&str], f64); 3] = [
+        (&["work", "parse", "tokenize", "spin"], 60.0),
+        (&["work", "render", "spin"], 30.0),
+        (&["work", "flush", "spin"], 10.0),
+    ];
+    for (path, expected) in paths {
+        let names: Vec<String> = path.iter().map(|name| format!("{prefix}{name}")).collect();
+        let names: Vec<&str> = names.iter().map(String::as_str).collect();
+        let share = profile.percent(|stack| stack.has_path(&names));
+        assert!((share - expected).abs() <= tolerance, "{path:?} has {share:.1}%, not {expected}%");
+    }
+}
 
 pub fn workload_source(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("workloads").join(name)
@@ -16,6 +34,10 @@ fn build(compiler: &mut Command, source: &str, output: &Path, flags: &[&str]) ->
 /// Compiles a file of `tests/workloads` with `cc -O2`, and returns `output`.
 pub fn build_c(source: &str, output: &Path, flags: &[&str]) -> PathBuf {
     build(Command::new("cc").arg("-O2"), source, output, flags)
+}
+
+pub fn build_c_for_arm64(source: &str, output: &Path, flags: &[&str]) -> PathBuf {
+    build(Command::new(ARM64_COMPILER).arg("-O2"), source, output, flags)
 }
 
 pub fn build_rust(source: &str, output: &Path, flags: &[&str]) -> PathBuf {

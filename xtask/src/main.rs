@@ -1,6 +1,7 @@
 //! Build, test and measurement tasks: `cargo xtask --help`.
 
 mod accuracy;
+mod arm64;
 mod bench;
 mod ebpf;
 mod image;
@@ -21,7 +22,7 @@ use clap::Parser;
 enum Task {
     /// Build the release binary
     Build,
-    /// Build the BPF object, installing what that needs
+    /// Build the BPF objects, installing what that needs
     BuildEbpf(ebpf::Args),
     /// Lint and bundle the viewer's script, installing what that needs
     BuildViewer(viewer::Args),

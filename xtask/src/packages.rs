@@ -163,6 +163,16 @@ pub fn install_peers() -> Result<()> {
     Ok(())
 }
 
+/// Each entry is a program or an absolute path, and the Debian package that has it.
+pub fn apt_if_missing(list: &[(&str, &'static str)]) -> Result<()> {
+    let packages = missing(list);
+    if packages.is_empty() {
+        return Ok(());
+    }
+    eprintln!("Installing with apt, as root: {}", packages.join(" "));
+    apt(&packages)
+}
+
 /// What Debian's install scripts start a service with, or enable it for the next boot.
 const SERVICE_TOOLS: [&str; 4] =
     ["deb-systemd-invoke", "invoke-rc.d", "deb-systemd-helper", "update-rc.d"];

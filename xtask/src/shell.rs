@@ -35,6 +35,17 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
+/// Installs Rust's standard library for `target`, unless it is there.
+pub fn add_target(target: &str) -> Result<()> {
+    let mut rustc = Command::new("rustc");
+    let folder = rustc.args(["--print", "target-libdir", "--target", target]).output()?.stdout;
+    if Path::new(String::from_utf8_lossy(&folder).trim_end()).exists() {
+        return Ok(());
+    }
+    run(Command::new("rustup").args(["target", "add", target]))
+        .with_context(|| format!("install Rust's standard library for {target} first"))
+}
+
 /// Returns the path of the binary.
 pub fn build_release() -> Result<PathBuf> {
     run(cargo().args(["build", "--release", "--locked", "--package", "collector"]))?;

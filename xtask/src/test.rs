@@ -3,21 +3,54 @@
 use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{packages, shell};
+use crate::{arm64, packages, shell};
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
+    #[command(subcommand)]
+    suite: Option<Suite>,
     /// For the test harness: names to run, `--skip NAME`, `--nocapture`
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     filters: Vec<OsString>,
 }
 
-pub fn run(Args { filters }: Args) -> Result<()> {
-    with_variables(&[], &filters)
+#[derive(clap::Subcommand)]
+enum Suite {
+    /// Build for arm64, and test that in emulated guests
+    Arm64 {
+        /// One guest, and only the tests of everyday programs
+        #[arg(long)]
+        short: bool,
+        /// For the test harness
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        filters: Vec<OsString>,
+    },
+}
+
+pub fn run(Args { suite, filters }: Args) -> Result<()> {
+    match suite {
+        Some(Suite::Arm64 { short, filters }) => in_arm64_guests(short, &filters),
+        None => with_variables(&[], &filters),
+    }
+}
+
+fn in_arm64_guests(short: bool, filters: &[OsString]) -> Result<()> {
+    packages::install()?;
+    let mut command = Command::new(build_end_to_end_tests("arm64")?);
+    command.env("PATH", packages::search_path()?).env("TEST_COLLECTOR", shell::build_release()?);
+    command.env("TEST_COLLECTOR_ARM64", arm64::install()?);
+    if short {
+        command
+            .env("TEST_ARM64_GUEST", "--kernel 6.12")
+            .args(filters.is_empty().then_some("everyday::"));
+    }
+    command.args(["--test-threads=1", "--nocapture"]).args(filters);
+    shell::run(command.current_dir(shell::workspace().join("tests"))).context("tests on arm64")
 }
 
 /// Runs the tests of one runtime, which take the versions to try from `variable`.
@@ -39,7 +72,7 @@ fn with_variables(variables: &[(&str, OsString)], filters: &[OsString]) -> Resul
     command.arg(shell::assignment("TEST_COLLECTOR", collector));
     command.args(variables.iter().map(|(name, value)| shell::assignment(name, value)));
     // A profile's shares depend on what else is running.
-    command.arg(build_end_to_end_tests()?).arg("--test-threads=1").args(filters);
+    command.arg(build_end_to_end_tests("e2e")?).arg("--test-threads=1").args(filters);
     let end_to_end = shell::run(command.current_dir(shell::workspace().join("tests")));
     unit.and(end_to_end.context("end-to-end tests"))
 }
@@ -59,9 +92,9 @@ fn unit_tests(variables: &[(&str, OsString)], filters: &[OsString]) -> Result<()
 }
 
 /// Built as ourselves, so that sudo leaves nothing in `target` that belongs to root.
-fn build_end_to_end_tests() -> Result<PathBuf> {
+fn build_end_to_end_tests(name: &str) -> Result<PathBuf> {
     let output = shell::cargo()
-        .args(["test", "--locked", "--package", "collector-tests", "--test", "e2e", "--no-run"])
+        .args(["test", "--locked", "--package", "collector-tests", "--test", name, "--no-run"])
         .arg("--message-format=json-render-diagnostics")
         .stderr(Stdio::inherit())
         .output()?;

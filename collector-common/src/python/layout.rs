@@ -24,7 +24,7 @@ pub struct Layout {
     pub interpreter_generation: u16,
     pub thread_interpreter: u16,
     pub thread_next: u16,
-    /// It holds `pthread_self()`, which on x86-64 is the thread pointer.
+    /// It holds `pthread_self()`, which on x86-64 is the thread pointer, and on arm64 lies just below.
     pub thread_id: u16,
     /// In 3.11 and 3.12 it leads to a `_PyCFrame`, and that to the frame.
     pub thread_frame: u16,

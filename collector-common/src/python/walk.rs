@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{Interpreter, Layout};
+use crate::IS_ARM64;
 use crate::request::PAGE;
 use crate::script::{CodeId, Memory, ScriptFrame};
 use crate::store::mix;
@@ -10,6 +11,8 @@ use crate::unwind::UnwindEnd;
 
 /// Each looks at one interpreter or one thread.
 pub const MAX_SEARCH_STEPS: u32 = 4096;
+/// No C library's `struct pthread` is larger, and no thread's stack is this small.
+const MAX_THREAD_BYTES: u64 = 4096;
 const WORDS: usize = Layout::MAX_BYTES as usize / 8;
 const WINDOW_WORDS: usize = 128;
 const KNOWN_ID_BITS: u32 = 9;
@@ -96,17 +99,28 @@ impl Walk {
         Search::GoesOn
     }
 
-    /// The thread pointer of the thread that `self.thread` belongs to.
+    /// The `pthread_self()` of the thread that `self.thread` belongs to.
     #[inline(always)]
     pub fn owner(&mut self, memory: &mut impl Memory) -> u64 {
         self.word(memory, self.thread, self.layout().thread_id)
+    }
+
+    #[inline(always)]
+    fn is_own_state(&mut self, memory: &mut impl Memory) -> bool {
+        match (IS_ARM64, self.thread_pointer) {
+            (false, pointer) => self.owner(memory) == pointer,
+            // The kernel learns it only when it switches tasks. Until then this is the first
+            // thread, whose state is the last in the list.
+            (true, 0) => self.word(memory, self.thread, self.layout().thread_next) == 0,
+            (true, pointer) => pointer.wrapping_sub(self.owner(memory)) <= MAX_THREAD_BYTES,
+        }
     }
 
     /// Goes to the innermost frame of `self.thread`. False if that is another thread's state or has
     /// no frames, as holds for one that was freed.
     #[inline(always)]
     pub fn enter_thread(&mut self, memory: &mut impl Memory) -> bool {
-        if self.owner(memory) != self.thread_pointer {
+        if !self.is_own_state(memory) {
             return false;
         }
         self.frame = self.word(memory, self.thread, self.layout().thread_frame);

@@ -1,5 +1,6 @@
-//! One step of an x86-64 stack unwind. The BPF program and userspace run this same code.
+//! One step of a stack unwind, on x86-64 and in [`arm64`]. The BPF program and userspace run this same code.
 
+pub mod arm64;
 mod end;
 mod go;
 mod registers;

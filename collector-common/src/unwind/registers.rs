@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Registers {
-    /// Indexed by DWARF register number.
+    /// Indexed by DWARF register number; on arm64, by the place in [`super::arm64::NUMBERS`].
     pub general: [u64; 16],
     pub ip: u64,
     /// One bit for each entry of `general` that holds a value.

@@ -21,8 +21,8 @@ const SIGNAL_BX: u64 = 128;
 const SIGNAL_SP: u64 = 160;
 const SIGNAL_IP: u64 = 168;
 
-const SP_BIT: u32 = 1 << Registers::SP;
-const BP_BIT: u32 = 1 << Registers::BP;
+pub(super) const SP_BIT: u32 = 1 << Registers::SP;
+pub(super) const BP_BIT: u32 = 1 << Registers::BP;
 const BX_BIT: u32 = 1 << Registers::BX;
 const RESTORED: u32 = SP_BIT | BP_BIT | BX_BIT;
 
@@ -58,11 +58,13 @@ pub fn step(
             return arrive(registers, base(rule, registers)?, sp, RESTORED);
         }
         Rule::GO_SWITCH => {
-            let (return_address, sp) = go::saved_place(rule, registers, memory)?;
+            let goroutine = go::left_goroutine(rule, registers, memory)?;
+            let (return_address, sp) = go::saved_place(goroutine, memory)?;
             return arrive(registers, return_address, sp, SP_BIT);
         }
         Rule::GO_CALLS_C => {
-            let sp = go::stack_before_c(rule, registers, memory)?;
+            let saved = registers.sp().wrapping_add(offset);
+            let sp = go::stack_before_c([saved, saved.wrapping_sub(WORD)], memory)?;
             registers.set(Registers::SP, sp);
             sp.wrapping_add(u64::from(rule.register) * WORD)
         }
@@ -121,7 +123,7 @@ pub fn step_within(
 }
 
 #[inline(always)]
-fn base(rule: Rule, registers: &Registers) -> Result<u64, UnwindEnd> {
+pub(super) fn base(rule: Rule, registers: &Registers) -> Result<u64, UnwindEnd> {
     registers.get(rule.register).ok_or(UnwindEnd::UnsupportedRule)
 }
 
@@ -155,7 +157,7 @@ fn restore(
 }
 
 #[inline(always)]
-fn arrive(
+pub(super) fn arrive(
     registers: &mut Registers,
     return_address: u64,
     sp: u64,
@@ -170,7 +172,7 @@ fn arrive(
 }
 
 #[inline(always)]
-fn follow_frame_pointer(
+pub(super) fn follow_frame_pointer(
     rule: Rule,
     registers: &mut Registers,
     memory: &mut impl Memory,

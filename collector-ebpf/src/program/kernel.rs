@@ -9,9 +9,9 @@ use aya_ebpf::bindings::{BPF_F_CURRENT_CPU, seq_file, task_struct};
 use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::maps::{Array, HashMap, PerfEventArray, StackTrace};
 use collector_common::script::Memory;
-use collector_common::unwind::Registers;
 
 use super::maps::REQUESTS;
+pub use super::saved_registers::SavedRegisters;
 
 /// What the kernel passed to the program, of whatever type that is.
 pub type Context = *mut c_void;
@@ -47,10 +47,14 @@ pub fn opaque(mut value: u64) -> u64 {
 /// Adds one, with a full memory barrier.
 #[inline(always)]
 pub fn increment_with_barrier(place: &mut u64) {
-    // SAFETY: it writes only the word that the reference points to.
+    // SAFETY: each writes only the word that the reference points to.
     unsafe {
-        asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) place, in(reg) 1_u64, options(nostack))
-    };
+        #[cfg(bpf_target_arch = "x86_64")]
+        asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) place, in(reg) 1_u64, options(nostack));
+        // Here only the form that fetches is a barrier. It needs Linux 5.18.
+        #[cfg(bpf_target_arch = "aarch64")]
+        asm!("{1} = atomic_fetch_add((u64 *)({0} + 0), {1})", in(reg) place, inout(reg) 1_u64 => _, options(nostack));
+    }
 }
 
 /// Adds to an element that other CPUs write too.
@@ -269,27 +273,12 @@ impl TaskPointer {
     /// The user IP and stack pointer if it is in a system call, or else zeros.
     #[inline(always)]
     pub fn call_site(self) -> (u64, u64) {
-        let registers = self.user_registers_address() as *const u64;
-        // SAFETY: the same.
-        let load = |index| unsafe { ptr::read_volatile(registers.wrapping_add(index)) };
-        let is_call = !((load(SavedRegisters::SYSTEM_CALL) as i64 >> 63) as u64);
-        (load(SavedRegisters::IP) & is_call, load(SavedRegisters::SP) & is_call)
+        SavedRegisters::call_site(self.user_registers())
     }
 
-    /// Leaves the number of the system call, the flags and the stack segment as they are.
     #[inline(always)]
-    pub fn load_user_registers(self, into: &mut SavedRegisters) {
-        let registers = self.user_registers_address() as *const u64;
-        macro_rules! load {
-            ($($index:literal)*) => {
-                // SAFETY: as in `field`.
-                $(into.0[$index] = unsafe { ptr::read_volatile(registers.wrapping_add($index)) };)*
-            };
-        }
-        load!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 16 19);
-        let segment = registers.wrapping_add(SavedRegisters::CODE_SEGMENT).cast::<u16>();
-        // SAFETY: the same. From Linux 6.9 on, the field is only this wide.
-        into.0[SavedRegisters::CODE_SEGMENT] = unsafe { ptr::read_volatile(segment) }.into();
+    pub fn user_registers(self) -> UserRegisters {
+        UserRegisters(self.user_registers_address() as *const u64)
     }
 
     #[inline(always)]
@@ -311,61 +300,22 @@ impl TaskPointer {
     }
 }
 
+/// A task's `pt_regs`, where the kernel keeps them.
+#[derive(Clone, Copy)]
+pub struct UserRegisters(*const u64);
+
+impl UserRegisters {
+    /// The word at `index`, or its start if the field there is narrower.
+    #[inline(always)]
+    pub fn load<T: Copy>(self, index: usize) -> T {
+        // SAFETY: the verifier checks it against the kernel's BTF, and a fault gives zero.
+        unsafe { ptr::read_volatile(self.0.wrapping_add(index).cast()) }
+    }
+}
+
 /// Calls `body` until it returns nonzero, at most `times` times.
 #[inline(always)]
 pub fn bpf_loop<T>(times: u32, body: extern "C" fn(u64, &mut T) -> i64, state: &mut T) {
     // SAFETY: the kernel calls `body` with `state`, and only during this call.
     unsafe { helper::bpf_loop(times, body as *mut c_void, untyped(state), 0) };
-}
-
-/// The kernel's `pt_regs`.
-#[repr(C)]
-pub struct SavedRegisters([u64; 21]);
-
-impl SavedRegisters {
-    const CX: usize = 11;
-    const SYSTEM_CALL: usize = 15;
-    const IP: usize = 16;
-    const CODE_SEGMENT: usize = 17;
-    const SP: usize = 19;
-    /// Where each DWARF register lies.
-    const POSITIONS: [usize; 16] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0];
-    const USER_CODE_32: u16 = 0x23;
-    const KERNEL_CODE: u16 = 0x10;
-
-    /// Kernel threads and I/O workers have none.
-    #[inline(always)]
-    pub fn are_user(&self) -> bool {
-        self.0[Self::CODE_SEGMENT] & 3 == 3 && self.0[Self::IP] != 0
-    }
-
-    #[inline(always)]
-    pub fn are_32_bit(&self) -> bool {
-        self.0[Self::CODE_SEGMENT] as u16 == Self::USER_CODE_32
-    }
-
-    #[inline(always)]
-    pub fn are_kernel_at(&self, ip: u64) -> bool {
-        self.0[Self::CODE_SEGMENT] as u16 == Self::KERNEL_CODE && self.0[Self::IP] == ip
-    }
-
-    #[inline(always)]
-    pub fn sp(&self) -> u64 {
-        self.0[Self::SP]
-    }
-
-    #[inline(always)]
-    pub fn cx(&self) -> u64 {
-        self.0[Self::CX]
-    }
-
-    #[inline(always)]
-    pub fn copy_to(&self, registers: &mut Registers) {
-        macro_rules! copy {
-            ($($number:literal)*) => {$(registers.general[$number] = self.0[Self::POSITIONS[$number]];)*};
-        }
-        copy!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
-        registers.ip = self.0[Self::IP];
-        registers.known = Registers::ALL_KNOWN;
-    }
 }

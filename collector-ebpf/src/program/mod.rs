@@ -6,6 +6,9 @@ mod maps;
 mod names;
 mod perf_event;
 mod sampler;
+#[cfg_attr(bpf_target_arch = "x86_64", path = "saved_registers/x86_64.rs")]
+#[cfg_attr(bpf_target_arch = "aarch64", path = "saved_registers/arm64.rs")]
+mod saved_registers;
 mod targets;
 mod waits;
 

@@ -4,13 +4,14 @@
 //! a variant of [`Architecture`], and name it in [`of`], [`from_name`] and [`from_elf`]. Live
 //! capture and stack dumps also need the unwind step of `collector_common::unwind`.
 
+mod arm64;
 mod types;
 pub mod x86_64;
 
 use std::ops::Range;
 
 use collector_common::unwind::Rule;
-use gimli::{EndianSlice, LittleEndian, UnwindTableRow};
+use gimli::{EndianSlice, LittleEndian, Register, UnwindTableRow};
 pub use types::{Control, Destination, Disassembled, Instruction, Row, StackEffect};
 pub(crate) use types::{FrameLayout, FrameState, GoCode, GoRole, PerfAbi, Relocation, StubSlot};
 
@@ -18,6 +19,9 @@ use crate::model::Architecture;
 
 /// Bytes that hold one instruction of any architecture.
 pub(crate) const LONGEST_INSTRUCTION: usize = x86_64::MAX_INSTRUCTION;
+
+pub(crate) const IGNORES_PRECISE_LEVEL: &str = "On arm64 the PMU accepts a precise level and ignores it, \
+    so samples show where the interrupt came, and are unchecked.";
 
 pub(crate) type Items<'a, T> = Box<dyn Iterator<Item = T> + 'a>;
 pub(crate) type CfiReader<'a> = EndianSlice<'a, LittleEndian>;
@@ -57,8 +61,16 @@ pub(crate) trait InstructionSet: Sync {
 
     fn frame_layout(&self) -> FrameLayout;
 
+    /// DWARF's number for each of the unwinder's registers.
+    fn dwarf_numbers(&self) -> [u8; 16];
+
     /// Reduces a row of call frame information to a rule. Its expressions lie in `section`.
-    fn rule_from_cfi(&self, row: &UnwindTableRow<usize>, section: &[u8]) -> Rule;
+    fn rule_from_cfi(
+        &self,
+        row: &UnwindTableRow<usize>,
+        return_column: Register,
+        section: &[u8],
+    ) -> Rule;
 
     /// The rows of one Go function.
     fn rows_from_go(&self, function: &GoCode) -> Vec<Row>;
@@ -86,10 +98,20 @@ pub(crate) trait InstructionSet: Sync {
     /// pointer.
     fn frame_state(&self, rule: Rule, offset: u64) -> Option<FrameState>;
 
+    /// Whether a top frame with this rule has its return address in the link register.
+    fn returns_to_link_register(&self, _: Rule) -> bool {
+        false
+    }
+
     // Dynamic linking.
 
     /// What an ELF relocation of type `r_type` puts into a GOT slot.
     fn relocation(&self, r_type: u32) -> Option<Relocation>;
+
+    /// The bytes before the stubs of the PLT section that `code` starts, unless they are like one.
+    fn stub_header_size(&self, _code: &[u8]) -> u64 {
+        0
+    }
 
     /// The size of a stub in the PLT section that `code` starts, going by its first stub.
     fn stub_size(&self, code: &[u8]) -> u64;
@@ -112,19 +134,34 @@ pub(crate) trait InstructionSet: Sync {
 pub(crate) fn of(architecture: Architecture) -> Option<&'static dyn InstructionSet> {
     match architecture {
         Architecture::X86_64 => Some(&x86_64::X86_64),
+        Architecture::Arm64 => Some(&arm64::Arm64),
         Architecture::PowerPc | Architecture::Other => None,
     }
 }
 
 /// That of the machine which this program was built for.
 pub(crate) fn host() -> Option<&'static dyn InstructionSet> {
-    of(from_name(std::env::consts::ARCH))
+    of(host_architecture())
+}
+
+pub(crate) fn host_architecture() -> Architecture {
+    from_name(std::env::consts::ARCH)
+}
+
+/// The bits of the addresses of a process whose highest one is about `highest`. On arm64 the
+/// kernel has at least 39, and pointer authentication puts a signature in the rest.
+pub(crate) fn address_mask(architecture: Architecture, highest: u64) -> u64 {
+    match architecture {
+        Architecture::Arm64 => u64::MAX >> highest.leading_zeros().clamp(64 - 52, 64 - 39),
+        _ => u64::MAX,
+    }
 }
 
 /// `name` is as `uname -m` prints it.
 pub(crate) fn from_name(name: &str) -> Architecture {
     match name {
         "x86_64" | "amd64" => Architecture::X86_64,
+        "aarch64" | "arm64" => Architecture::Arm64,
         _ if name.starts_with("ppc") || name.starts_with("powerpc") => Architecture::PowerPc,
         _ => Architecture::Other,
     }
@@ -133,6 +170,7 @@ pub(crate) fn from_name(name: &str) -> Architecture {
 pub(crate) fn from_elf(e_machine: u16, is_64_bit: bool) -> Architecture {
     match e_machine {
         object::elf::EM_X86_64 if is_64_bit => Architecture::X86_64,
+        object::elf::EM_AARCH64 if is_64_bit => Architecture::Arm64,
         object::elf::EM_PPC | object::elf::EM_PPC64 => Architecture::PowerPc,
         _ => Architecture::Other,
     }

@@ -74,9 +74,16 @@ pub struct Row {
 pub(crate) struct GoCode<'a> {
     pub address: u64,
     pub code: &'a [u8],
-    /// From each address on, how far the stack pointer lies below the return address.
+    /// From each address on, how far the stack pointer lies below where it was on entry.
     pub depths: &'a [(u64, i32)],
     pub role: GoRole,
+}
+
+impl GoCode<'_> {
+    pub fn depth_at(&self, address: u64) -> i32 {
+        let known = &self.depths[..self.depths.partition_point(|(start, _)| *start <= address)];
+        known.last().map_or(0, |(_, depth)| *depth)
+    }
 }
 
 /// What a function does with the stack, beyond keeping a frame on it.
@@ -87,6 +94,8 @@ pub(crate) enum GoRole {
     Schedules,
     /// Its call was forged by a signal handler.
     Injected,
+    /// The same, unless the handler enters it through a function of its own.
+    Panics,
     Outermost,
     /// It sets the stack pointer, and its frame pointer leads back.
     Switches,
@@ -102,8 +111,9 @@ pub(crate) enum GoRole {
 pub(crate) struct FrameLayout {
     /// What a call puts on the stack, and a return takes off.
     pub pushed_by_call: u32,
-    /// How far below the caller's stack pointer the frame pointer of a set-up frame points.
-    pub frame_pointer_depth: u32,
+    /// How far below the caller's stack pointer the frame pointer of a set-up frame points, if
+    /// that is fixed.
+    pub frame_pointer_depth: Option<u32>,
     pub pointer_bytes: u32,
 }
 
@@ -114,6 +124,13 @@ pub(crate) struct FrameState {
     pub size: Option<u32>,
     /// Whether the frame pointer leads to this frame's return address, if that is known.
     pub is_set_up: Option<bool>,
+}
+
+impl FrameState {
+    /// Whether the code can tell what a rule has left open.
+    pub fn needs_code(self) -> bool {
+        self.size.is_some() && self.is_set_up.is_none()
+    }
 }
 
 /// What the dynamic linker writes into a slot.
@@ -139,8 +156,10 @@ pub(crate) enum StubSlot {
 pub(crate) struct PerfAbi {
     pub ip: u8,
     pub sp: u8,
-    /// perf's number for each register that the unwinder uses, by its DWARF number.
-    pub in_dwarf_order: &'static [u8],
+    /// The register in which a call leaves its return address.
+    pub link: Option<u8>,
+    /// perf's number for each of the unwinder's registers.
+    pub for_unwinder: &'static [u8],
     /// The `sample_regs_intr` that asks for the general registers.
     pub general_mask: u64,
     /// The same for one vector register.

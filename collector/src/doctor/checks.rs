@@ -4,9 +4,9 @@ use serde::Serialize;
 
 use super::facts::{Facts, PmuFacts};
 use crate::source::events::Privileges;
+use crate::source::live::OLDEST_KERNEL;
 use crate::text::printable;
 
-const OLDEST_KERNEL: (u32, u32) = (5, 10);
 const UNWINDER_KERNEL: (u32, u32) = (6, 1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -69,7 +69,8 @@ fn kernel(facts: &Facts) -> Finding {
     let release = &facts.kernel;
     match facts.kernel_version {
         Some(version) if version < OLDEST_KERNEL => {
-            problem(format!("{release} is older than 5.10, the oldest that works"), FIX)
+            let (major, minor) = OLDEST_KERNEL;
+            problem(format!("{release} is older than {major}.{minor}, the oldest that works"), FIX)
         }
         Some(version) if version < UNWINDER_KERNEL || facts.user_reads_can_hang => limited(
             format!("{release} cannot run the unwinder: user stacks need frame pointers"),
@@ -173,6 +174,12 @@ fn has_bare_records(facts: &Facts) -> bool {
 }
 
 fn precise(facts: &Facts) -> Finding {
+    if facts.architecture == "aarch64" {
+        return limited(
+            "arm64's PMU accepts a precise level and ignores it, so samples are unchecked. SPE is not used",
+            "for exact instructions, use `perf record -e arm_spe//` where the CPU has SPE",
+        );
+    }
     let summary = per_pmu(facts, |pmu| {
         let source = if pmu.probed { "" } else { " (by sysfs: probing was refused)" };
         pmu.precise_level.filter(|&level| level > 0).map(|level| format!("level {level}{source}"))

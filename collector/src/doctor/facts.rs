@@ -11,6 +11,8 @@ use crate::source::live::user_reads_can_hang;
 
 #[derive(Serialize)]
 pub struct Facts {
+    /// As `uname -m` prints it.
+    pub architecture: &'static str,
     pub kernel: String,
     #[serde(skip)]
     pub kernel_version: Option<(u32, u32)>,
@@ -97,6 +99,7 @@ impl Facts {
             .map(|name| machine.setting(name).unwrap_or_else(|| "unknown".to_owned()));
         Self {
             user_reads_can_hang: user_reads_can_hang(&kernel, &build),
+            architecture: std::env::consts::ARCH,
             kernel,
             kernel_version: machine.kernel_version(),
             btf: machine.path("sys/kernel/btf/vmlinux").exists(),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use gimli::{
     BaseAddresses, CieOrFde, CommonInformationEntry, DebugFrame, DebugFrameOffset, EhFrame,
     EhFrameOffset, EndianSlice, LittleEndian, UnwindContext, UnwindOffset, UnwindSection,
-    UnwindTable,
+    UnwindTable, Vendor,
 };
 
 use super::Binary;
@@ -177,8 +177,11 @@ impl<'a> Entries<'a> {
         context: &mut UnwindContext<usize>,
         read: impl FnOnce(&mut UnwindTable<'_, '_, Reader<'a>>) -> Option<T>,
     ) -> Option<T> {
-        let (eh, debug) =
+        let (mut eh, mut debug) =
             (EhFrame::new(self.section, LittleEndian), DebugFrame::new(self.section, LittleEndian));
+        // For the instruction that marks a signed return address, which means nothing on x86-64.
+        eh.set_vendor(Vendor::AArch64);
+        debug.set_vendor(Vendor::AArch64);
         let table = match self.index.place {
             Place::Loaded(_) => entry.rows(&eh, &self.bases, context),
             Place::Copied(_) => entry.rows(&debug, &self.bases, context),

@@ -20,8 +20,10 @@ struct Frame<'a, M> {
     memory: &'a mut M,
     section: &'a [u8],
     encoding: Encoding,
-    /// The column of the return address, which in an expression stands for the IP.
+    /// The column of the return address, which without a link register stands for the IP.
     return_column: Register,
+    has_link_register: bool,
+    dwarf_numbers: [u8; 16],
 }
 
 impl Binary {
@@ -32,6 +34,12 @@ impl Binary {
         registers: &mut Registers,
         memory: &mut impl Memory,
     ) -> Option<Result<(), UnwindEnd>> {
+        let isa = self.instruction_set()?;
+        let has_link_register = isa.perf().link.is_some();
+        // There, a step by frame pointer leaves the stack pointer unknown.
+        if has_link_register && registers.by_frame_pointer != 0 {
+            return None;
+        }
         let (entries, entry) =
             self.unwind_entry(address).filter(|(_, entry)| entry.entry_len() <= MAX_ENTRY)?;
         let mut frame = Frame {
@@ -40,6 +48,8 @@ impl Binary {
             section: entries.section,
             encoding: entry.cie().encoding(),
             return_column: entry.cie().return_address_register(),
+            has_link_register,
+            dwarf_numbers: isa.dwarf_numbers(),
         };
         let caller = entries.with_rows(&entry, &mut Box::new(UnwindContext::new()), |table| {
             loop {
@@ -66,13 +76,14 @@ impl<M: Memory> Frame<'_, M> {
             CfaRule::Expression(expression) => self.evaluate(expression, None)?,
         };
         let ip = match row.register(self.return_column) {
+            None if self.has_link_register => self.register(self.return_column)?,
             None | Some(RegisterRule::Undefined) => return Err(UnwindEnd::Whole),
             Some(rule) => self.value(self.return_column, rule, cfa)?,
         };
         let mut caller = Registers::at(ip, cfa);
-        for number in 0..self.registers.general.len() as u8 {
-            let register = Register(number.into());
+        for (number, register) in (0..).zip(self.dwarf_numbers.map(|it| Register(it.into()))) {
             let value = match row.register(register) {
+                _ if register == self.return_column => continue,
                 None if number == Registers::SP => continue,
                 None if self.registers.after_call != 0 && Registers::SCRATCH >> number & 1 != 0 => {
                     continue;
@@ -111,11 +122,11 @@ impl<M: Memory> Frame<'_, M> {
     }
 
     fn register(&self, register: Register) -> Result<u64, UnwindEnd> {
-        if register == self.return_column {
+        if register == self.return_column && !self.has_link_register {
             return Ok(self.registers.ip);
         }
-        let is_general = usize::from(register.0) < self.registers.general.len();
-        self.registers.get(register.0 as u8).filter(|_| is_general).ok_or(UNSUPPORTED)
+        let place = self.dwarf_numbers.iter().position(|it| u16::from(*it) == register.0);
+        place.and_then(|place| self.registers.get(place as u8)).ok_or(UNSUPPORTED)
     }
 
     fn read(&mut self, address: u64) -> Result<u64, UnwindEnd> {

@@ -78,7 +78,9 @@ impl Binary {
         let table = |name| {
             let section = self.section(name)?;
             let code = self.bytes_at(section.addresses.start).unwrap_or_default();
-            Some((section.file.clone(), self.instruction_set()?.stub_size_in(name, code)))
+            let isa = self.instruction_set()?;
+            let start = section.file.start.saturating_add(isa.stub_header_size(code));
+            Some((start..section.file.end, isa.stub_size_in(name, code)))
         };
         [".plt", ".plt.sec", ".plt.got", ".iplt"].into_iter().filter_map(table).collect()
     }

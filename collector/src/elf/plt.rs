@@ -56,8 +56,10 @@ impl Slots {
         address: u64,
     ) -> Option<(Range<u64>, SlotTarget<'a>)> {
         let (isa, section) = (binary.instruction_set()?, binary.plt_around(address)?);
-        let size = isa.stub_size(binary.bytes_at(section.start)?);
-        let start = address - (address - section.start) % size;
+        let table = binary.bytes_at(section.start)?;
+        let in_stubs = (address - section.start).checked_sub(isa.stub_header_size(table))?;
+        let size = isa.stub_size(table);
+        let start = address - in_stubs % size;
         let code = binary.bytes_at(start)?.get(..size as usize)?;
         let target = isa.stub_slots(code, start).find_map(|slot| match slot {
             StubSlot::Address(slot) => self.target(binary, slot),

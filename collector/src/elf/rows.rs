@@ -148,7 +148,9 @@ fn compile_entry<'a>(
         while covered < part.end {
             let row = table.next_row().ok()??;
             if row.end_address() > covered {
-                rows.push(Row { start: covered, rule: isa.rule_from_cfi(row, entries.section) });
+                let rule =
+                    isa.rule_from_cfi(row, entry.cie().return_address_register(), entries.section);
+                rows.push(Row { start: covered, rule });
                 covered = row.end_address();
             }
         }

@@ -23,6 +23,7 @@ pub enum Architecture {
     X86_64,
     PowerPc,
     Other,
+    Arm64,
 }
 
 /// What was profiled, and when.

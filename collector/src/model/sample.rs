@@ -40,6 +40,8 @@ pub enum ChainMethod {
     RecordRegisters,
     /// The kernel put the sample IP in place of the top frame, so that skid cannot be seen.
     IpOnTop,
+    /// A frame-pointer walk, with the top frame's caller from the link register.
+    LinkRegister,
 }
 
 /// What the hardware told about the moment of the record, beyond the IP.

@@ -71,6 +71,11 @@ impl AddressSpace {
         self.current.len()
     }
 
+    /// The last address of the highest mapping.
+    pub(crate) fn highest_address(&self) -> u64 {
+        self.current.last_key_value().map_or(0, |(_, last)| last.mapping.end - 1)
+    }
+
     pub fn overlaps(&self, start: u64, end: u64) -> bool {
         self.current.range(..end).next_back().is_some_and(|(_, last)| last.mapping.end > start)
     }

@@ -31,7 +31,7 @@ pub fn precise_events(recording: &Recording) -> Vec<bool> {
 /// Whether the chain's top frame is the interrupt's own, and not a copy of the sample IP.
 pub fn shows_interrupt(sample: &Sample) -> bool {
     match sample.method {
-        ChainMethod::FramePointers | ChainMethod::Whole => true,
+        ChainMethod::FramePointers | ChainMethod::LinkRegister | ChainMethod::Whole => true,
         ChainMethod::MixedMoments | ChainMethod::RecordRegisters => {
             sample.top.is_some_and(|top| top.kernel)
         }

@@ -132,7 +132,7 @@ impl ChainChecker {
             sample.script.is_some_and(|it| recording.scripts.stacks[it].knows_first_caller);
         let scope = match sample.method {
             _ if program.instruction_set().is_none() || sample.top.is_none() => None,
-            ChainMethod::FramePointers => Some(CheckScope::EveryLink),
+            ChainMethod::FramePointers | ChainMethod::LinkRegister => Some(CheckScope::EveryLink),
             _ if is_lbr || is_known => None,
             ChainMethod::IpOnTop => {
                 (sample.unwind == Some(UnwindEnd::Unknown)).then_some(CheckScope::EveryLink)
@@ -160,6 +160,9 @@ impl ChainChecker {
         if scope == CheckScope::MixedMoments || (is_early && callee.1.frame == FramePointer::SetUp)
         {
             callee.1.frame = FramePointer::Unknown;
+        }
+        if sample.method == ChainMethod::LinkRegister {
+            callee.1.frame = FramePointer::SetUp;
         }
         match (scope, self.link(callee, next, true, program)) {
             (CheckScope::MixedMoments, Link::CallersMissing { .. }) => {

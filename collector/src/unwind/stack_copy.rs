@@ -1,12 +1,14 @@
 //! Unwinds a copy of a stack in userspace, with the step that the BPF program uses. Where that
 //! cannot go on, the unwind information itself is run.
 
-use collector_common::unwind::{MAX_FRAMES, Memory, Registers, Retired, Rule, UnwindEnd, step};
+use collector_common::unwind::{
+    MAX_FRAMES, Memory, Registers, Retired, Rule, UnwindEnd, arm64, step,
+};
 
-use crate::HashMap;
 use crate::files::Module;
-use crate::model::ModuleKind;
+use crate::model::{Architecture, ModuleKind};
 use crate::process::{AddressSpace, Mapping};
+use crate::{HashMap, arch};
 
 const MAX_CACHED_RULES: usize = 1 << 16;
 
@@ -34,10 +36,15 @@ pub(crate) type Step = Option<Result<(), UnwindEnd>>;
 
 #[derive(Default)]
 pub struct Unwinder {
+    architecture: Architecture,
     rules: HashMap<(u32, u64), Rule>,
 }
 
 impl Unwinder {
+    pub(crate) fn of(architecture: Architecture) -> Self {
+        Self { architecture, ..Self::default() }
+    }
+
     /// Appends the frames to `frames`, leaf first. The leaf is there even if it is in no mapping.
     pub fn unwind(
         &mut self,
@@ -77,6 +84,7 @@ impl Unwinder {
         frames: &mut Vec<UnwoundFrame>,
         runtime: &mut impl FnMut((usize, &Mapping), &mut Registers, &mut M) -> Step,
     ) -> UnwindEnd {
+        let mask = arch::address_mask(self.architecture, space.highest_address());
         for _ in 0..MAX_FRAMES {
             let address = registers.lookup_address();
             let mapping = space.find(address, time).filter(|mapping| mapping.executable);
@@ -97,8 +105,12 @@ impl Unwinder {
             });
             let stepped =
                 stepped.or_else(|| runtime((frames.len() - 1, mapping?), &mut registers, memory));
-            match stepped.unwrap_or_else(|| step(rule, &mut registers, memory)) {
-                Ok(()) => {}
+            let by_rule = || match self.architecture {
+                Architecture::Arm64 => arm64::step(rule, &mut registers, memory, mask),
+                _ => step(rule, &mut registers, memory),
+            };
+            match stepped.unwrap_or_else(by_rule) {
+                Ok(()) => registers.ip &= mask,
                 Err(UnwindEnd::NoRule | UnwindEnd::UnsupportedRule)
                     if mapping.is_some_and(is_absent) =>
                 {
@@ -120,7 +132,9 @@ impl Unwinder {
         }
         // A file that is not at hand may still arrive, even between these two lines.
         let fallback = rule_without_rows(module);
-        let binary = module.binary_to_unwind();
+        let binary = module
+            .binary_to_unwind()
+            .filter(|it| it.instruction_set().is_none() || it.architecture() == self.architecture);
         let Some(rule) = binary.and_then(|it| Some(it.rule_at(it.address_of(offset)?))) else {
             return fallback;
         };

@@ -1,4 +1,4 @@
-//! Builds the BPF object on stable Rust. It is committed, so that installing needs no LLVM.
+//! Builds the BPF objects on stable Rust. They are committed, so that installing needs no LLVM.
 
 mod toolchain;
 
@@ -11,7 +11,11 @@ use anyhow::{Result, bail};
 use self::toolchain::Toolchain;
 use crate::shell::{cargo, run, target_directory, workspace};
 
-const OBJECT: &str = "collector/bpf/collector.bpf.o";
+/// Each architecture, and its object.
+const OBJECTS: [(&str, &str); 2] = [
+    ("x86_64", "collector/bpf/collector.bpf.o"),
+    ("aarch64", "collector/bpf/collector.arm64.bpf.o"),
+];
 /// The versions of the tools that built the object. They only serve to explain a difference.
 const BUILT_WITH: &str = "collector/bpf/built-with.txt";
 
@@ -24,21 +28,25 @@ pub struct Args {
 
 pub fn build(args: &Args) -> Result<()> {
     let toolchain = Toolchain::prepare()?;
-    let (object, built_with) = (workspace().join(OBJECT), workspace().join(BUILT_WITH));
-    let rebuilt = compile(&toolchain)?;
+    OBJECTS.iter().try_for_each(|(arch, name)| build_one(args, &toolchain, arch, name))
+}
+
+fn build_one(args: &Args, toolchain: &Toolchain, arch: &str, name: &str) -> Result<()> {
+    let (object, built_with) = (workspace().join(name), workspace().join(BUILT_WITH));
+    let rebuilt = compile(toolchain, arch)?;
     if !args.check {
         fs::write(object, fs::read(rebuilt)?)?;
         fs::write(built_with, format!("{}\n", toolchain.versions))?;
-        eprintln!("wrote {OBJECT}");
+        eprintln!("wrote {name}");
         return Ok(());
     }
-    run(cargo_for_bpf("clippy", &toolchain).args(["--", "-D", "warnings"]))?;
+    run(cargo_for_bpf("clippy", toolchain, arch).args(["--", "-D", "warnings"]))?;
     if fs::read(object).ok() != Some(fs::read(&rebuilt)?) {
         let then = fs::read_to_string(built_with).unwrap_or_else(|_| "unknown tools".into());
         let advice = advice(then.trim(), &toolchain.versions);
-        bail!("{OBJECT} differs from the rebuilt {}.\n{advice}", rebuilt.display());
+        bail!("{name} differs from the rebuilt {}.\n{advice}", rebuilt.display());
     }
-    eprintln!("{OBJECT} matches its source");
+    eprintln!("{name} matches its source");
     Ok(())
 }
 
@@ -61,19 +69,23 @@ fn advice(then: &str, now: &str) -> String {
 }
 
 /// Returns the path of the object.
-fn compile(toolchain: &Toolchain) -> Result<PathBuf> {
-    run(&mut cargo_for_bpf("build", toolchain))?;
-    let linked = target_directory().join("ebpf/bpfel-unknown-none/bpf/collector-ebpf");
-    let stripped = target_directory().join("ebpf/collector.bpf.o");
+fn compile(toolchain: &Toolchain, arch: &str) -> Result<PathBuf> {
+    run(&mut cargo_for_bpf("build", toolchain, arch))?;
+    let linked = build_directory(arch).join("bpfel-unknown-none/bpf/collector-ebpf");
+    let stripped = build_directory(arch).join("collector.bpf.o");
     run(Command::new(&toolchain.objcopy).arg("--strip-debug").arg(linked).arg(&stripped))?;
     Ok(stripped)
 }
 
-fn cargo_for_bpf(verb: &str, toolchain: &Toolchain) -> Command {
+/// They differ in their flags, so each would undo the other's build.
+fn build_directory(arch: &str) -> PathBuf {
+    target_directory().join("ebpf").join(arch)
+}
+
+fn cargo_for_bpf(verb: &str, toolchain: &Toolchain, arch: &str) -> Command {
+    let target = format!("--cfg=bpf_target_arch=\"{arch}\"");
     let mut flags: Vec<String> =
-        ["--cfg=bpf_target_arch=\"x86_64\"", "-Cdebuginfo=2", "-Clink-arg=--btf", "-Cmetadata=bpf"]
-            .map(String::from)
-            .into();
+        [&target, "-Cdebuginfo=2", "-Clink-arg=--btf", "-Cmetadata=bpf"].map(String::from).into();
     // BTF names source files; the object must hold no path of the machine that built it.
     let mut remap =
         |from: &Path, to: &str| flags.push(format!("--remap-path-prefix={}={to}", from.display()));
@@ -87,7 +99,7 @@ fn cargo_for_bpf(verb: &str, toolchain: &Toolchain) -> Command {
     command
         .args([verb, "--locked", "--package", "collector-ebpf", "--profile", "bpf"])
         .args(["--target", "bpfel-unknown-none", "-Zbuild-std=core", "--target-dir"])
-        .arg(target_directory().join("ebpf"))
+        .arg(build_directory(arch))
         .env("RUSTC_BOOTSTRAP", "1")
         // An incremental build gives other bytes.
         .env("CARGO_INCREMENTAL", "0")

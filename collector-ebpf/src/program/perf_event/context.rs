@@ -27,12 +27,31 @@ macro_rules! context_fields {
 
 impl PerfEvent {
     context_fields! {
+        period = sample_period;
+        data_address = addr;
+    }
+
+    #[cfg(bpf_target_arch = "x86_64")]
+    context_fields! {
         ip = regs.rip;
         eflags = regs.eflags;
         sp = regs.rsp;
         cx = regs.rcx;
-        period = sample_period;
-        data_address = addr;
+    }
+
+    #[cfg(bpf_target_arch = "aarch64")]
+    context_fields! {
+        ip = regs.pc;
+    }
+
+    /// 1 if the IP is that of the instruction which caused the event, and else 0.
+    #[inline(always)]
+    pub fn is_exact(self) -> u32 {
+        cfg_select! {
+            // `PERF_EFLAGS_EXACT`.
+            bpf_target_arch = "x86_64" => (self.eflags() >> 3) as u32 & 1,
+            _ => 0,
+        }
     }
 
     #[inline(always)]

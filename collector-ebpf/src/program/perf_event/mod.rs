@@ -2,6 +2,7 @@
 
 mod branches;
 mod context;
+#[cfg(bpf_target_arch = "x86_64")]
 mod entry_code;
 mod guest;
 mod maps;
@@ -11,6 +12,7 @@ mod precise;
 use aya_ebpf::bindings::bpf_perf_event_data;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
+use collector_common::IS_ARM64;
 use collector_common::config::event_flags::{
     BRANCHES, DROP_KERNEL, DROP_USER, PRECISE, RECORD_REGISTERS,
 };
@@ -19,9 +21,6 @@ use collector_common::counts::CountKey;
 use self::context::PerfEvent;
 use super::kernel::{Context, is_kernel};
 use super::sampler::{Sampler, Trigger, TriggerMaps, count, stacks, task};
-
-/// `PERF_EFLAGS_EXACT`.
-const EXACT_IP: u64 = 1 << 3;
 
 /// An inherited event has no attach cookie, so each event gets entry points of its own. Those that
 /// use frame pointers hold nothing that an older kernel would refuse.
@@ -72,7 +71,7 @@ fn take_sample<const UNWIND: bool>(context: *mut bpf_perf_event_data, number: us
         return;
     }
     // A product, since a branch would double the paths that the verifier checks.
-    let exact = (event.eflags() & EXACT_IP) as u32 / EXACT_IP as u32 * CountKey::EXACT;
+    let exact = event.is_exact() * CountKey::EXACT;
     sampler.start_sample(ip, period, exact);
     memory::read_access(sampler);
     if memory::is_unwanted(sampler) {
@@ -87,7 +86,7 @@ fn take_sample<const UNWIND: bool>(context: *mut bpf_perf_event_data, number: us
     }
     if guest::is_in_guest(sampler) {
         guest::drop_host_stacks(sampler.scratch);
-    } else if is_kernel(sampler.scratch.key.top) && entry_code::lacks_user_registers(sampler) {
+    } else if is_in_entry_code(sampler) {
         sampler.scratch.key.flags |= CountKey::NO_USER_REGISTERS;
         task::request_mappings_if_unknown(sampler.scratch);
     } else {
@@ -100,6 +99,18 @@ fn take_sample<const UNWIND: bool>(context: *mut bpf_perf_event_data, number: us
         memory::count_access(sampler);
     }
     sampler.end_writing();
+}
+
+#[inline(always)]
+#[cfg_attr(
+    bpf_target_arch = "aarch64",
+    expect(unused_variables, reason = "its entry code takes no interrupt")
+)]
+fn is_in_entry_code(sampler: &mut Sampler<PerfEvent>) -> bool {
+    cfg_select! {
+        bpf_target_arch = "x86_64" => is_kernel(sampler.scratch.key.top) && entry_code::lacks_user_registers(sampler),
+        _ => false,
+    }
 }
 
 impl Trigger for PerfEvent {
@@ -132,7 +143,8 @@ impl Trigger for PerfEvent {
 
     #[inline(always)]
     fn before_unwinding(sampler: &mut Sampler<Self>) {
-        if sampler.trigger.has(RECORD_REGISTERS) && !is_kernel(sampler.scratch.key.ip) {
+        if !IS_ARM64 && sampler.trigger.has(RECORD_REGISTERS) && !is_kernel(sampler.scratch.key.ip)
+        {
             precise::unwind_record(sampler);
         }
     }

@@ -1,5 +1,6 @@
 //! Hands a stack to userspace while the tables for it are not loaded.
 
+use collector_common::IS_ARM64;
 use collector_common::request::{MAX_COPIED_PAGES, PAGE, UnwindRequest};
 use collector_common::store::StackId;
 
@@ -32,7 +33,7 @@ pub(super) fn send_stack<T: Trigger>(sampler: &mut Sampler<T>) {
     }
     request.stack_start = lowest & !(PAGE as u64 - 1);
     copy_pages(scratch);
-    if scratch.process.v8.shared_type != 0 {
+    if !IS_ARM64 && scratch.process.v8.shared_type != 0 {
         v8::pin_functions(scratch);
     }
     let bytes = size_of::<UnwindRequest>() as u64 + read_volatile(&scratch.copied);

@@ -1,13 +1,15 @@
 //! Unwinds the user stack with the rows from `.eh_frame`.
 
+use collector_common::IS_ARM64;
 use collector_common::counts::CountKey;
 use collector_common::request::PAGE;
 use collector_common::store::{Block, INTERRUPTED, StackId};
-use collector_common::unwind::{MAX_FRAMES, Memory, Rule, UnwindEnd, step, step_within};
+use collector_common::unwind::{MAX_FRAMES, Memory, Rule, UnwindEnd, arm64, step, step_within};
 
 use super::scratch::{Scratch, WINDOW_WORDS, Window};
 use super::{Sampler, Trigger, copy, hotspot, python, rules, store, task, v8};
 use crate::program::kernel::{self, TaskPointer, opaque, read_volatile, write_volatile};
+use crate::program::maps::config;
 
 /// A frame's saved registers lie a little below the word that is read first.
 const WINDOW_MARGIN: u64 = 48;
@@ -19,7 +21,7 @@ const PLAIN_FRAMES_A_CALL: usize = 12;
 pub(super) fn unwind_user_stack<T: Trigger>(sampler: &mut Sampler<T>) -> bool {
     let scratch = &mut *sampler.scratch;
     // The task's own registers, never the context's: those may be the kernel's, or a record's.
-    TaskPointer::current().load_user_registers(&mut scratch.saved);
+    scratch.saved.load(TaskPointer::current().user_registers());
     if !scratch.saved.are_user() {
         return true;
     }
@@ -41,10 +43,10 @@ pub(super) fn unwind_user_stack<T: Trigger>(sampler: &mut Sampler<T>) -> bool {
         (scratch.process.has_jvm, scratch.process.v8.shared_type) = (0, 0);
     }
     scratch.java.vm.code_bytes = 0;
-    if read_volatile(&scratch.process.has_jvm) != 0 {
+    if !IS_ARM64 && read_volatile(&scratch.process.has_jvm) != 0 {
         hotspot::find_vm(scratch);
     }
-    if read_volatile(&scratch.process.v8.shared_type) != 0 {
+    if !IS_ARM64 && read_volatile(&scratch.process.v8.shared_type) != 0 {
         scratch.v8.walk.begin(scratch.process.v8, scratch.key.process.salt());
     }
     T::before_unwinding(sampler);
@@ -86,7 +88,9 @@ extern "C" fn visit_frame(_: u64, walker: &mut Walker<'_>) -> i64 {
         return 1;
     }
     scratch.walk.frames_left -= 1;
-    pass_plain_frames(scratch, block);
+    if !IS_ARM64 {
+        pass_plain_frames(scratch, block);
+    }
     (read_volatile(&scratch.walk.frames_left) == 0).into()
 }
 
@@ -113,7 +117,7 @@ fn pass_plain_frames(scratch: &mut Scratch, block: &mut Block) {
 #[inline(always)]
 fn unwind_frame(scratch: &mut Scratch, block: &mut Block) -> Result<(), UnwindEnd> {
     let address = scratch.walk.registers.lookup_address();
-    if scratch.java.vm.holds(address) {
+    if !IS_ARM64 && scratch.java.vm.holds(address) {
         push_frame(scratch, block, true);
         return hotspot::step(scratch, block);
     }
@@ -122,11 +126,15 @@ fn unwind_frame(scratch: &mut Scratch, block: &mut Block) -> Result<(), UnwindEn
     }
     let kind = read_volatile(&scratch.walk.rule.kind);
     push_frame(scratch, block, !Rule::of_kind(kind).is_trampoline());
-    if kind >= Rule::V8_BUILTIN {
+    if !IS_ARM64 && kind >= Rule::V8_BUILTIN {
         v8::take_frame(scratch, block);
     }
     let rule = read_volatile(&scratch.walk.rule);
-    let stepped = step(rule, &mut scratch.walk.registers, &mut scratch.window);
+    let (registers, stack) = (&mut scratch.walk.registers, &mut scratch.window);
+    let stepped = match IS_ARM64 {
+        true => arm64::step(rule, registers, stack, config!(address_mask)),
+        false => step(rule, registers, stack),
+    };
     if stepped == Err(UnwindEnd::UnsupportedRule) {
         // Userspace runs the unwind information itself.
         scratch.walk.address_without_rule = address;

@@ -42,7 +42,7 @@ pub(super) fn frame_state(rule: Rule, offset: u64) -> Option<FrameState> {
         (Rule::GAP | Rule::FRAME_POINTER, _) => return None,
         (Rule::OFFSET, Registers::SP) => not_set_up(rule.offset.try_into().ok()),
         (Rule::OFFSET, Registers::BP) => {
-            let is_set_up = rule.offset == FRAME_LAYOUT.frame_pointer_depth as i32;
+            let is_set_up = u32::try_from(rule.offset).ok() == FRAME_LAYOUT.frame_pointer_depth;
             FrameState { size: None, is_set_up: Some(is_set_up) }
         }
         (Rule::INDIRECT, Registers::BP) => FrameState { size: None, is_set_up: Some(true) },

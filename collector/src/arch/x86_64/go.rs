@@ -53,7 +53,7 @@ struct Function<'a> {
 
 pub(super) fn rows(go: &GoCode) -> Vec<Row> {
     let instructions = |limit| decode(go.code, limit, go.address);
-    let saves_bp = |it: &Instruction| match (it.mnemonic(), depth_at(go, it.ip())) {
+    let saves_bp = |it: &Instruction| match (it.mnemonic(), go.depth_at(it.ip())) {
         (Mnemonic::Push, 0) => it.op0_register() == Register::RBP,
         (_, depth) => stores(it, Register::RBP) == Some(depth.wrapping_sub(WORD)),
     };
@@ -64,7 +64,8 @@ pub(super) fn rows(go: &GoCode) -> Vec<Row> {
         calls: Vec::new(),
         saved_goroutine: 0,
     };
-    if !matches!(go.role, GoRole::Ordinary | GoRole::Schedules | GoRole::Injected) {
+    if !matches!(go.role, GoRole::Ordinary | GoRole::Schedules | GoRole::Injected | GoRole::Panics)
+    {
         let switched = || instructions(LONGEST_SWITCH).skip_while(|it| !switches_stacks(it));
         function.switched_from = switched().next().map(|it| it.next_ip());
         if go.role == GoRole::CallsC
@@ -84,14 +85,9 @@ pub(super) fn rows(go: &GoCode) -> Vec<Row> {
     starts.into_iter().map(|start| Row { start, rule: function.rule_at(start) }).collect()
 }
 
-fn depth_at(go: &GoCode, address: u64) -> i32 {
-    let known = &go.depths[..go.depths.partition_point(|(start, _)| *start <= address)];
-    known.last().map_or(0, |(_, depth)| *depth)
-}
-
 impl Function<'_> {
     fn rule_at(&self, address: u64) -> Rule {
-        let depth = depth_at(self.go, address);
+        let depth = self.go.depth_at(address);
         let has_passed = |point: Option<u64>| point.is_some_and(|point| point <= address);
         let has_frame = depth > 0 && has_passed(self.saved_from);
         let plain = Rule {

@@ -15,7 +15,7 @@ use std::ops::Range;
 
 use collector_common::unwind::Rule;
 pub use decode::{addresses_taken, decode, is_indirect_thunk};
-use gimli::UnwindTableRow;
+use gimli::{Register, UnwindTableRow};
 pub use listing::disassemble;
 
 use super::{
@@ -28,12 +28,13 @@ pub const MAX_INSTRUCTION: usize = 15;
 pub const WORD: u32 = 8;
 
 const FRAME_LAYOUT: FrameLayout =
-    FrameLayout { pushed_by_call: WORD, frame_pointer_depth: 2 * WORD, pointer_bytes: WORD };
+    FrameLayout { pushed_by_call: WORD, frame_pointer_depth: Some(2 * WORD), pointer_bytes: WORD };
 
 const PERF: PerfAbi = PerfAbi {
     ip: 8,
     sp: 7,
-    in_dwarf_order: &[0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23],
+    link: None,
+    for_unwinder: &[0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23],
     // With `ip`, `flags`, `cs` and `ss`; the kernel refuses the other segments.
     general_mask: 0x00ff_0fff,
     // Both halves of `xmm0`.
@@ -84,7 +85,11 @@ impl InstructionSet for X86_64 {
         FRAME_LAYOUT
     }
 
-    fn rule_from_cfi(&self, row: &UnwindTableRow<usize>, section: &[u8]) -> Rule {
+    fn dwarf_numbers(&self) -> [u8; 16] {
+        std::array::from_fn(|number| number as u8)
+    }
+
+    fn rule_from_cfi(&self, row: &UnwindTableRow<usize>, _: Register, section: &[u8]) -> Rule {
         cfi::compile(row, section)
     }
 

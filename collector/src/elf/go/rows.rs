@@ -62,6 +62,7 @@ impl GoTable<&Binary> {
             _ if function.name == b"gogo" => GoRole::Leaves,
             b"schedule" => GoRole::Schedules,
             b"asyncPreempt" | b"sigpanic0" => GoRole::Injected,
+            b"sigpanic" => GoRole::Panics,
             b"asmcgocall" if flags & WRITES_SP != 0 => GoRole::CallsC,
             b"morestack" | b"systemstack" => self
                 .binary

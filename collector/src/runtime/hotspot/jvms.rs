@@ -166,5 +166,5 @@ fn notice(failure: &Failure, path: &str) -> String {
         Failure::Unknown { version: None } => "This JVM".into(),
     };
     let known = VERSIONS.map(|version| version.to_string()).join(", ");
-    format!("{name} shows only native frames ({path}): collector reads HotSpot {known}.")
+    format!("{name} shows only native frames ({path}): collector reads HotSpot {known}, on x86-64.")
 }

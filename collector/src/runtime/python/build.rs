@@ -94,7 +94,7 @@ impl<'a> Symbols<'a> {
             let names = binary.section_bytes(section).unwrap_or_default();
             memchr::memmem::find(names, b"PyEval_EvalFrame").is_some()
         };
-        let source = match binary.is_x86_64() && (is_named || binary.is_program()) {
+        let source = match binary.instruction_set().is_some() && (is_named || binary.is_program()) {
             true if mentions_loop(".dynstr") => SymbolSource::Exported,
             true if is_named && mentions_loop(".strtab") => SymbolSource::Full,
             _ => return None,

@@ -1,12 +1,13 @@
 //! The frames of a thread that is not running, which BPF cannot read.
 
+use std::collections::BTreeMap;
+
 use bytemuck::Zeroable;
 use collector_common::counts::ProcessKey;
 use collector_common::python::{CodeRecord, Interpreter, MAX_SEARCH_STEPS, Search, Walk};
 use collector_common::script::{CodeId, Memory, ScriptFrame};
 use collector_common::unwind::{MAX_FRAMES, UnwindEnd};
 
-use crate::HashMap;
 use crate::runtime::Runtimes;
 
 /// The states that the last search passed, so that a sweep reads a process's list only once.
@@ -14,14 +15,15 @@ use crate::runtime::Runtimes;
 pub(crate) struct Threads {
     /// The process and its newest interpreter.
     of: [u64; 2],
-    by_pointer: HashMap<u64, u64>,
+    by_pointer: BTreeMap<u64, u64>,
 }
 
 impl Threads {
     fn enter(&mut self, walk: &mut Walk, memory: &mut impl Memory) -> bool {
         let of = [walk.salt, walk.begin(memory)];
-        let known = self.by_pointer.get(&walk.thread_pointer).filter(|_| self.of == of);
-        walk.thread = known.copied().unwrap_or(0);
+        let known =
+            self.by_pointer.range(..=walk.thread_pointer).next_back().filter(|_| self.of == of);
+        walk.thread = known.map_or(0, |(_, state)| *state);
         if walk.thread != 0 && walk.enter_thread(memory) {
             return true;
         }

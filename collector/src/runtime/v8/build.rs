@@ -37,7 +37,7 @@ impl Build {
     /// `None` for a file that is not V8, and a notice for one that we cannot read.
     pub fn recognise(module: &Module, binary: &Arc<Binary>) -> Option<Result<Self, String>> {
         let is_named = module.path.rsplit('/').next()?.contains("node");
-        (binary.is_x86_64() && (is_named || binary.is_program())).then_some(())?;
+        (binary.instruction_set().is_some() && (is_named || binary.is_program())).then_some(())?;
         memchr::memmem::find(binary.section_bytes(".dynstr")?, PREFIX.as_bytes())?;
         let variables = SymbolTable::read(binary, SymbolSource::Exported, SymbolKind::Data)?;
         let int = |address| Some(u32::from_le_bytes(*binary.bytes_at(address)?.first_chunk()?));
@@ -50,7 +50,7 @@ impl Build {
         (!constants.is_empty()).then_some(())?;
         let [major, minor] = VERSION.map(|name| variables.address_of(name).and_then(int));
         let version = major.zip(minor);
-        let build = version.and_then(|version| {
+        let build = version.filter(|_| binary.is_x86_64()).and_then(|version| {
             let (layout, fields) = fields::find(version, &constants)?;
             let bytecode_sizes = bytecode_sizes(binary, &variables).or_else(|| {
                 let all = SymbolTable::read(binary, SymbolSource::Full, SymbolKind::Data)?;
@@ -68,7 +68,7 @@ impl Build {
             let version = version.map(|(major, minor)| format!(" {major}.{minor}"));
             let known = VERSIONS.map(|(node, _)| node.to_string()).join(", ");
             format!(
-                "This build of V8{} shows only native frames ({}): collector reads Node {known}.",
+                "This build of V8{} shows only native frames ({}): collector reads Node {known}, on x86-64.",
                 version.unwrap_or_default(),
                 module.path
             )

@@ -109,8 +109,8 @@ impl Program<'_> {
             // The interrupted function has left no return address.
             _ if is_signal => FramePointer::NotSetUp,
             _ if kind == Rule::OUTERMOST || is_fiber_root => FramePointer::Outermost,
-            Some(frame) => FramePointer::of(frame.is_set_up),
-            None => {
+            Some(frame) if !frame.needs_code() => FramePointer::of(frame.is_set_up),
+            _ => {
                 let place = self.place(address);
                 FramePointer::of(self.is_set_up(place))
             }

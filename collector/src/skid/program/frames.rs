@@ -34,7 +34,9 @@ impl FrameTracker {
                 // A realigned stack has an unknown depth, and a copy of the return address.
                 Self {
                     frame,
-                    is_set_up: frame.is_none_or(|depth| depth == layout.frame_pointer_depth),
+                    is_set_up: frame
+                        .zip(layout.frame_pointer_depth)
+                        .is_none_or(|(depth, usual)| depth == usual),
                     ..self
                 }
             }
@@ -66,7 +68,7 @@ impl FrameTracker {
 impl Program<'_> {
     /// Whether the frame pointer points into this frame. If not, a walk by it skips the caller.
     pub fn is_set_up(&mut self, place: Place) -> Option<bool> {
-        let by_rule = self.frame_by_rule(place);
+        let by_rule = self.frame_by_rule(place).filter(|frame| !frame.needs_code());
         by_rule.unwrap_or_else(|| self.frame_by_code(place)).is_set_up
     }
 

@@ -146,7 +146,8 @@ impl Encoding {
         if let Some(pmu) = pmu.as_ref().filter(|pmu| pmu.name != "cpu") {
             if kind == sys::PERF_TYPE_RAW {
                 kind = pmu.kind;
-            } else {
+            } else if pmu.name.starts_with("cpu_") {
+                // Arm's go by the event's CPU, and before Linux 6.6 refuse this.
                 config |= u64::from(pmu.kind) << sys::PERF_PMU_TYPE_SHIFT;
             }
         }

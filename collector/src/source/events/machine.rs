@@ -70,7 +70,21 @@ impl Machine {
     }
 
     pub fn is_virtual(&self) -> bool {
-        self.cpu_info("flags").is_some_and(|flags| flags.split(' ').any(|f| f == "hypervisor"))
+        const MAKERS: [&str; 7] =
+            ["QEMU", "KVM", "Amazon EC2", "Google", "Microsoft", "VMware", "linux,dummy-virt"];
+        // An arm64 CPU has no such flag, so the firmware has to tell.
+        let by_firmware = || {
+            let [maker, product, board] = [
+                "class/dmi/id/sys_vendor",
+                "class/dmi/id/product_name",
+                "firmware/devicetree/base/compatible",
+            ]
+            .map(|path| self.read(&format!("sys/{path}")).unwrap_or_default());
+            MAKERS.iter().any(|it| maker.starts_with(it) || board.starts_with(it))
+                && !product.contains("metal")
+        };
+        self.cpu_info("flags")
+            .map_or_else(by_firmware, |flags| flags.split(' ').any(|f| f == "hypervisor"))
     }
 
     pub fn pmu(&self, name: &str) -> Option<Pmu> {

@@ -1,6 +1,7 @@
 //! From the command line to events that are known to open.
 
 use anyhow::{Context, Result, bail, ensure};
+use collector_common::IS_ARM64;
 use collector_common::config::MAX_EVENTS;
 use perf_event_open_sys::bindings as sys;
 
@@ -144,9 +145,14 @@ impl Planner<'_> {
             error.downcast_ref::<OpenError>().is_some_and(|error| is_unsupported(error.errno))
         };
         let machine = self.prober.machine;
-        match self.events(&["cycles:P".to_owned()]) {
+        match self.events(&[if IS_ARM64 { "cycles" } else { "cycles:P" }.to_owned()]) {
             Ok(events) if events[0].event.precise_level == 0 => {
-                self.notify("no precise level opens here: sampling plain cycles".into());
+                let reason = if IS_ARM64 {
+                    "arm64's PMU has no precise samples"
+                } else {
+                    "no precise level opens here"
+                };
+                self.notify(format!("{reason}: sampling plain cycles"));
                 Ok(events)
             }
             Err(error) if is_absent(&error) && self.args.branches.is_none() => {
@@ -201,6 +207,11 @@ impl Planner<'_> {
     fn check_flags(&self, encodings: &[Encoding]) -> Result<()> {
         let args = self.args;
         ensure!(
+            !(args.memory && IS_ARM64 && encodings.iter().any(Encoding::is_hardware)),
+            "on arm64 only SPE gives the addresses of loads, and collector does not use it; \
+             `--mem -e page-faults` gives those of first touches"
+        );
+        ensure!(
             !args.memory || encodings.iter().any(Encoding::has_data_address),
             "--mem needs an event that has data addresses: page-faults, or a precise hardware \
              event; without -e it picks one"
@@ -251,6 +262,9 @@ impl Planner<'_> {
         if precision.least > 0 && !encoding.is_hardware() {
             let name = spec.name_at(precision.least);
             self.notify(format!("{name} is a software event, whose samples are never precise"));
+        } else if precision.least > 0 && IS_ARM64 {
+            self.notify(crate::arch::IGNORES_PRECISE_LEVEL.into());
+            precision = Precision { least: 0, highest: false };
         }
         Wish {
             spec,

@@ -10,6 +10,8 @@ const MAGIC: u32 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const MAX_NESTING: usize = 4;
+/// In `thread_struct`. On arm64 it is the first field of this one.
+const THREAD_POINTER: &str = if collector_common::IS_ARM64 { "uw" } else { "fsbase" };
 
 struct Btf<'a> {
     types: &'a [[u8; 4]],
@@ -88,7 +90,7 @@ fn offsets_in(bytes: &[u8]) -> Result<KernelOffsets, NoOffsets> {
     // Only `--mem` needs these, and `fsbase` and `start_stack` only end a copy of the stack early.
     let (sample_weight, sample_data_source) =
         optional(sample, "weight").zip(optional(sample, "data_src")).unwrap_or_default();
-    let fs_base = optional(task, "thread").zip(optional(thread, "fsbase"));
+    let fs_base = optional(task, "thread").zip(optional(thread, THREAD_POINTER));
     Ok(KernelOffsets {
         task_leader: offset(task, "group_leader")?,
         task_parent: offset(task, "real_parent")?,
@@ -200,6 +202,6 @@ mod tests {
         collector_tests::require!(kernel_offsets().is_ok(), "needs the kernel's BTF");
         assert_eq!(without("self_exec_id").err(), Some(NoOffsets::NoField("self_exec_id")));
         assert_eq!(without("data_src").unwrap().sample_data_source, 0);
-        assert_eq!(without("fsbase").unwrap().task_fs_base, 0);
+        assert_eq!(without(THREAD_POINTER).unwrap().task_fs_base, 0);
     }
 }

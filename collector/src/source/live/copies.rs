@@ -21,7 +21,6 @@ const MAX_KEPT_BYTES: usize = 64 << 20;
 /// A runtime's code is read as it is now. After longer, other code may have taken its place.
 const MAX_HOSTED_AGE_NS: u64 = 1_000_000_000;
 
-#[derive(Default)]
 pub struct Copies {
     /// Stacks unwound since the last drain, and before it: a copy can arrive before the drain of
     /// the half that is older than its own.
@@ -85,6 +84,11 @@ pub enum Late {
 }
 
 impl Copies {
+    pub fn new() -> Self {
+        let (unwound, kept, kept_bytes) = Default::default();
+        Self { unwound, unwinder: Unwinder::of(crate::arch::host_architecture()), kept, kept_bytes }
+    }
+
     pub fn unwind(
         &mut self,
         request: &UnwindRequest,

@@ -51,7 +51,7 @@ pub struct Counters {
     selection: Selection,
     chosen_cpus: Option<Vec<u32>>,
     cpu_limit: u32,
-    ring_pages: usize,
+    ring_bytes: usize,
     /// By the kernel's ID.
     opened: IndexMap<u64, Opened>,
     /// What the counters of CPUs that went offline had counted.
@@ -77,7 +77,7 @@ impl Counters {
             selection,
             chosen_cpus,
             cpu_limit: sizes.cpus,
-            ring_pages: sizes.event_pages,
+            ring_bytes: sizes.event_bytes,
             opened: IndexMap::default(),
             meters,
         })
@@ -117,7 +117,7 @@ impl Counters {
 
     fn open_ring(&mut self, cpu: u32) -> Result<()> {
         let ring =
-            Ring::open(cpu, self.ring_pages, self.plans.iter().any(|plan| plan.data_address))?;
+            Ring::open(cpu, self.ring_bytes, self.plans.iter().any(|plan| plan.data_address))?;
         epoll::add(&self.readiness, &ring, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
         for opened in self.opened.values().filter(|opened| opened.cpu == cpu) {
             opened.counter.redirect_to(&ring.counter)?;

@@ -45,7 +45,7 @@ impl Follower {
             tracker,
             tables,
             throttles: Throttles::default(),
-            copies: Copies::default(),
+            copies: Copies::new(),
             new_tasks: 0,
             lost_events: 0,
             wants_drain: false,

@@ -38,6 +38,7 @@ use anyhow::{Context, Result};
 pub use args::{CaptureArgs, WaitArgs};
 use aya::maps::{MapData, RingBuf};
 use collector_common::config::MAX_EVENTS;
+pub(crate) use program::OLDEST_KERNEL;
 pub use program::{Unwind, user_reads_can_hang};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;

@@ -5,7 +5,10 @@ use object::elf::{FileHeader64, SHT_SYMTAB, STT_NOTYPE, Sym64};
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 use object::{LittleEndian, pod};
 
-const OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/collector.bpf.o");
+const OBJECT: &[u8] = cfg_select! {
+    target_arch = "aarch64" => aya::include_bytes_aligned!("../../../bpf/collector.arm64.bpf.o"),
+    _ => aya::include_bytes_aligned!("../../../bpf/collector.bpf.o"),
+};
 
 /// In words, since aya wants it aligned. aya links every program that it finds, loaded or not,
 /// and passes over a symbol that is no function.

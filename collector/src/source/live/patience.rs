@@ -27,9 +27,9 @@ pub struct Patience {
 }
 
 impl Patience {
-    pub fn new(sizes: &Sizes, event_pages: usize) -> Self {
+    pub fn new(sizes: &Sizes, event_bytes: usize) -> Self {
         let shortest = sizes.patience();
-        Self { shortest, longest: sizes.longest_patience(event_pages), present: shortest }
+        Self { shortest, longest: sizes.longest_patience(event_bytes), present: shortest }
     }
 
     /// `None` if nothing has come, so that the next thing is handled at once.
@@ -52,7 +52,7 @@ mod tests {
 
     fn after_routine(cpus: u32, rate: u64) -> Patience {
         let sizes = Sizes::new(cpus, rate);
-        let mut patience = Patience::new(&sizes, sizes.event_pages);
+        let mut patience = Patience::new(&sizes, sizes.event_bytes);
         (0..100).for_each(|_| _ = patience.after(ROUTINE));
         patience
     }
@@ -65,7 +65,7 @@ mod tests {
         }
         let sizes = Sizes::new(2, 19);
         for patience in
-            [Patience::new(&sizes, 8), Patience::new(&sizes.for_waits(9), sizes.event_pages)]
+            [Patience::new(&sizes, 32 << 10), Patience::new(&sizes.for_waits(9), sizes.event_bytes)]
         {
             assert_eq!(patience.longest, patience.shortest);
         }

@@ -24,6 +24,9 @@ use crate::source::events::EventPlan;
 use crate::sys::bpf_map::{BpfMap, run_program};
 use crate::unwind::bpf_rows::MAX_ROW_PARTS_LOADED;
 
+/// On arm64 the program needs an atomic operation that is also a barrier.
+pub(crate) const OLDEST_KERNEL: (u32, u32) =
+    if collector_common::IS_ARM64 { (5, 18) } else { (5, 10) };
 /// Of the verifier's log, only the end says what it refused.
 const VERIFIER_LINES: usize = 6;
 
@@ -294,7 +297,8 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
     if error.chain().any(is_denial) {
         return anyhow!(events::explain_bpf_refusal());
     }
-    error.context("cannot load the BPF program, which needs Linux 5.10 or later (`collector doctor` checks this machine)")
+    let (major, minor) = OLDEST_KERNEL;
+    error.context(format!("cannot load the BPF program, which needs Linux {major}.{minor} or later (`collector doctor` checks this machine)"))
 }
 
 /// Prints what the BPF program logs.

@@ -331,7 +331,7 @@ impl<'a> Resolver<'a> {
         end
     }
 
-    /// The kernel follows whatever `rbp` holds, so the chain ends at the first entry that is not code.
+    /// The kernel follows whatever the frame pointer holds, so the chain ends at the first entry that is not code.
     fn push_walked(
         &mut self,
         key: &CountKey,

@@ -33,6 +33,7 @@ impl Capture {
         let ledgers: Vec<Ledger> =
             (0..self.counters.plans.len()).map(|event| self.ledger(event)).collect();
         let mut recording = std::mem::take(&mut self.recording);
+        recording.architecture = crate::arch::host_architecture();
         let dropped = std::mem::take(&mut self.addresses_dropped);
         for (index, plan) in self.counters.plans.iter().enumerate() {
             let mut event = accounts::settle(plan, &self.ledgers[index], &ledgers[index]);

@@ -23,6 +23,7 @@ use super::sizes::{Sizes, expected_rate};
 use super::target::Target;
 use super::waits::Waits;
 use super::{Capture, DRAIN_INTERVAL, LOOK_INTERVAL, Moment, btf, now, say};
+use crate::arch;
 use crate::process::{Procfs, Recording, Tracker};
 use crate::source::events;
 use crate::source::events::{Machine, Needs, OnlineCpus, Plan};
@@ -31,12 +32,12 @@ use crate::unwind::bpf_tables::Tables;
 /// Leaves room for the two context markers.
 pub(super) const MAX_CHAIN: usize = STACK_MAP_DEPTH - 2;
 
-/// The BPF program reads x86-64's registers and unwinds its stacks. Elsewhere it would load, and
-/// give wrong stacks.
+/// There are BPF programs for the registers and stacks of two architectures. Elsewhere one would
+/// load, and give wrong stacks.
 fn check_architecture(name: &str) -> Result<()> {
     ensure!(
-        name == "x86_64",
-        "live capture works only on x86-64, and this build is for {name}: record with \
+        arch::of(arch::from_name(name)).is_some(),
+        "live capture works only on x86-64 and arm64, and this build is for {name}: record with \
         `perf record -g`, then read the file with `collector report` or `collector script`"
     );
     Ok(())
@@ -165,7 +166,7 @@ impl Capture {
             program.follow_waits(&config)?;
             waits.start();
         }
-        let event_pages = counters.rings.values().map(Ring::pages).min().unwrap_or(0);
+        let event_bytes = counters.rings.values().map(Ring::bytes).min().unwrap_or(0);
         let started = Instant::now();
         Ok(Self {
             notices,
@@ -184,7 +185,7 @@ impl Capture {
             next_drain: started + DRAIN_INTERVAL,
             next_look: started + LOOK_INTERVAL,
             next_answers: started,
-            patience: Patience::new(&sizes, event_pages),
+            patience: Patience::new(&sizes, event_bytes),
             online: OnlineCpus::open()?,
             last_keys: 0,
             keys_drained: Default::default(),
@@ -221,7 +222,10 @@ fn configure(
             make it readable, or share the host's PID namespace"
         );
     }
+    // The main thread's stack lies at the top of the addresses, and the others not far below.
+    let highest_address = (&raw const filter).addr() as u64;
     Ok(Config {
+        address_mask: arch::address_mask(arch::host_architecture(), highest_address),
         cgroup: match target {
             Target::Cgroup(cgroup) if filter == Config::BY_CGROUP => cgroup.id_for_filter()?,
             _ => 0,
@@ -268,8 +272,8 @@ mod tests {
 
     #[test]
     fn other_architectures_are_refused_and_told_what_works() {
-        check_architecture("x86_64").unwrap();
-        for name in ["aarch64", "x86", "riscv64"] {
+        check_architecture("x86_64").and(check_architecture("aarch64")).unwrap();
+        for name in ["arm", "x86", "riscv64"] {
             let message = check_architecture(name).unwrap_err().to_string();
             assert!(message.contains(&format!("this build is for {name}:")), "{message}");
             assert!(message.contains("collector report"), "{message}");

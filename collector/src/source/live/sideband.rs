@@ -15,6 +15,7 @@ use crate::sys::shared_words::SharedWords;
 
 const HEAD: usize = std::mem::offset_of!(sys::perf_event_mmap_page, data_head);
 const TAIL: usize = std::mem::offset_of!(sys::perf_event_mmap_page, data_tail);
+const LEAST_BYTES: usize = 16 << 10;
 const KSYMBOL_REMOVED: u16 = 1;
 
 pub enum Notice {
@@ -39,7 +40,7 @@ pub struct Ring {
 }
 
 impl Ring {
-    pub fn open(cpu: u32, pages: usize, with_data: bool) -> Result<Self> {
+    pub fn open(cpu: u32, bytes: usize, with_data: bool) -> Result<Self> {
         let mut attr = sys::perf_event_attr {
             type_: sys::PERF_TYPE_SOFTWARE,
             config: sys::PERF_COUNT_SW_DUMMY.into(),
@@ -59,8 +60,9 @@ impl Ring {
         attr.__bindgen_anon_2.wakeup_watermark = 1;
         let counter = Counter::open(attr, Scope::Cpu, cpu)?;
         // Without CAP_IPC_LOCK the rings of all a user's profilers share one allowance.
-        let mut sizes =
-            std::iter::successors(Some(pages), |pages| (*pages > 4).then_some(pages / 2));
+        let mut sizes = std::iter::successors(Some(bytes.div_ceil(page_size())), |pages| {
+            (pages * page_size() > LEAST_BYTES && *pages > 1).then_some(pages / 2)
+        });
         let (memory, pages) = sizes
             .find_map(|pages| Some((SharedWords::map(&counter, (pages + 1) * page_size()).ok()?, pages)))
             .context("cannot map a ring for the kernel's events: raise kernel.perf_event_mlock_kb or `ulimit -l`")?;
@@ -68,8 +70,8 @@ impl Ring {
         Ok(Self { counter, memory, data_bytes: (pages * page_size()) as u64, enabled_ns: 0 })
     }
 
-    pub fn pages(&self) -> usize {
-        self.data_bytes as usize / page_size()
+    pub fn bytes(&self) -> usize {
+        self.data_bytes as usize
     }
 
     /// A CPU that has been offline, however briefly, has dropped its events for good.

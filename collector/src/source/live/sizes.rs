@@ -24,7 +24,7 @@ const SAMPLES_AN_ANSWER: u64 = 8;
 /// As a multiple of the least. More saves no more CPU time.
 const MOST_PATIENCE: u32 = 6;
 /// Some 400 processes that start and end.
-const LARGE_RING_PAGES: usize = 128;
+const LARGE_RING_BYTES: usize = 512 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sizes {
@@ -39,7 +39,7 @@ pub struct Sizes {
     /// Those whose waits can be followed at one time.
     pub threads: u32,
     /// For the kernel's mapping events, on each CPU.
-    pub event_pages: usize,
+    pub event_bytes: usize,
 }
 
 pub fn expected_rate(events: &[EventPlan]) -> u64 {
@@ -69,7 +69,7 @@ impl Sizes {
             ring_bytes: ring.next_power_of_two() as u32,
             processes: (cpus * 256).clamp(4096, 65_536),
             threads: 0,
-            event_pages: if cpus <= 32 { LARGE_RING_PAGES } else { 16 },
+            event_bytes: if cpus <= 32 { LARGE_RING_BYTES } else { 64 << 10 },
         }
     }
 
@@ -86,9 +86,9 @@ impl Sizes {
             .clamp(Duration::from_micros(500), Duration::from_millis(40))
     }
 
-    /// What that may grow to: a few samples' time, if the rings hold so much. `event_pages` were granted.
-    pub fn longest_patience(&self, event_pages: usize) -> Duration {
-        if !self.is_low_rate() || event_pages < LARGE_RING_PAGES || self.threads != 0 {
+    /// What that may grow to: a few samples' time, if the rings hold so much. `event_bytes` were granted.
+    pub fn longest_patience(&self, event_bytes: usize) -> Duration {
+        if !self.is_low_rate() || event_bytes < LARGE_RING_BYTES || self.threads != 0 {
             return self.patience();
         }
         let copied_bytes_a_second = self.rate * u64::from(self.cpus) * AVERAGE_COPY_BYTES;

@@ -51,7 +51,8 @@ impl Context<'_> {
 
 impl Chains {
     pub fn new(recorder: Recorder, method: ChainMethod) -> Self {
-        let (frames, unwinder, unwound) = Default::default();
+        let (frames, unwound) = Default::default();
+        let unwinder = Unwinder::of(recorder.architecture);
         Self { frames, recorder, method, unwinder, unwound }
     }
 
@@ -79,6 +80,11 @@ impl Chains {
             self.frames.truncate(user_start.unwrap_or(usize::MAX));
             method = self.dump_method(ip, at);
             end = Some(self.unwind_dump(registers, at));
+        } else if let Some(start) = user_start.filter(|_| method == ChainMethod::FramePointers)
+            && let Some(caller) = self.caller_in_link_register(self.frames[start], at)
+        {
+            self.frames.insert(start + 1, caller);
+            method = ChainMethod::LinkRegister;
         }
 
         let Some(&top) = self.frames.first() else {
@@ -117,6 +123,16 @@ impl Chains {
         self.drop_stale_links(start, at);
     }
 
+    /// On arm64, `perf record -g` saves that register for a top frame which has not saved it.
+    fn caller_in_link_register(&mut self, top: Address, at: &mut Context) -> Option<Address> {
+        let link = self.recorder.link_register(at.raw)?;
+        let rule = self.unwinder.rule(at.recording.mapping(top.mapping?), top.lookup());
+        self.recorder.instruction_set()?.returns_to_link_register(rule).then_some(())?;
+        let mask = arch::address_mask(self.recorder.architecture, at.view.space?.highest_address());
+        Some(at.address(RawAddress::Return(link & mask), Mode::User))
+            .filter(|it| it.mapping.is_some())
+    }
+
     /// After the top frame PowerPC stores the link register, which points into the top frame once
     /// that has made a call, and then its save slot, which repeats it once the frame is set up.
     fn drop_stale_links(&mut self, start: usize, at: &Context) {
@@ -148,7 +164,7 @@ impl Chains {
         let end = match (perf, ip, perf.and_then(|perf| dump.get(perf.sp)), at.view.space) {
             (Some(perf), Some(ip), Some(sp), Some(space)) => {
                 let mut registers = Registers::at(ip, sp);
-                for (number, &in_perf) in (0..).zip(perf.in_dwarf_order) {
+                for (number, &in_perf) in (0..).zip(perf.for_unwinder) {
                     dump.get(in_perf).into_iter().for_each(|value| registers.set(number, value));
                 }
                 let stack = &mut StackCopy { start: sp, bytes: at.raw.user_stack };

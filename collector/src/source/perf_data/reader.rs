@@ -19,7 +19,7 @@ use super::switches::Switches;
 use super::{absent, events, source, switches};
 use crate::arch;
 use crate::files::{RecordedKernel, RecordedModules, SearchPaths};
-use crate::model::{ChainMethod, Origin};
+use crate::model::{Architecture, ChainMethod, Origin};
 use crate::process::Recording;
 
 /// The options of `perf record` that widen it beyond its command, or keep only part of the time.
@@ -195,9 +195,14 @@ impl Reader {
             recording.notices.push(notice);
         }
         recording.notices.extend(absent::notice(recording));
+        let is_asked = recording.events.iter().any(|event| event.precise_level > 0);
+        if is_asked && recording.architecture == Architecture::Arm64 {
+            recording.notices.push(arch::IGNORES_PRECISE_LEVEL.into());
+        }
         let has_dumps = self.metadata.attrs.list.iter().any(|attr| attr.has(Field::UserStack));
         if has_dumps && arch::of(recording.architecture).is_none() {
-            let notice = "Stack dumps are unwound for x86-64 only; record with `--call-graph fp`.";
+            let notice =
+                "Stack dumps are unwound for x86-64 and arm64 only; record with `--call-graph fp`.";
             recording.notices.push(notice.into());
         }
     }

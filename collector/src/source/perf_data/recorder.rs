@@ -59,6 +59,11 @@ impl Recorder {
         arch::of(if self.is_32_bit_x86 { Architecture::X86_64 } else { self.architecture })
     }
 
+    pub fn link_register(self, raw: &RawSample) -> Option<u64> {
+        let registers = raw.user_registers.filter(|it| it.is_64_bit)?;
+        registers.get(self.instruction_set()?.perf().link?)
+    }
+
     /// Whether the sample IP is from another moment than the chain. Software events and most
     /// architectures accept `precise_ip` and ignore it; PowerPC latches the IP unasked.
     pub fn is_precise(self, raw: &RawSample, attr: &Attr) -> bool {

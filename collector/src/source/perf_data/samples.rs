@@ -56,7 +56,8 @@ impl Samples {
         let view = machine.view(raw.pid);
         let key = (!attr.has(Field::UserStack) && !attr.has(Field::Branches)).then(|| {
             let identity = (event, task, view.epoch, raw.mode as u8, raw.exact);
-            let record = (raw.ip, self.record_sp(raw, is_precise), memory);
+            let record =
+                (raw.ip, self.record_sp(raw, is_precise), self.recorder.link_register(raw), memory);
             self.fingerprint((identity, record, raw.chain.bytes, raw.deferred_chain.bytes))
         });
         if let Some(&index) = key.and_then(|key| self.seen.get(&key)) {

@@ -58,7 +58,7 @@ pub fn listing(page: &mut Page, listing: &Listing, event: &Event, totals: &Total
             None => "pass --symfs, or --vmlinux for the kernel".into(),
         };
         let text = format!(
-            "Its x86-64 code was not found, so only the sampled file offsets are listed: {cause}."
+            "Its code was not found, so only the sampled file offsets are listed: {cause}."
         );
         page.paragraph(&text, WARNING);
     }

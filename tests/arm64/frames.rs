@@ -1,0 +1,89 @@
+//! The places where unwinding is hard, live and in a `perf.data`.
+
+use collector_tests::{collector, succeed};
+
+use super::*;
+
+#[test]
+fn awkward_frames_keep_their_callers() {
+    let recursion = [&["main"][..], &["recurse"; 300], &["spin"]].concat();
+    let cases: [(&str, &str, &[&str]); 8] = [
+        ("prologues", "tiny", &["main", "prologues", "tiny"]),
+        ("stubs", "abs@plt", &["main", "stubs", "abs@plt"]),
+        ("clocks", "clock_gettime", &["main", "clocks", "clock_gettime"]),
+        ("signals", "handler", &["main", "signals", "raise"]),
+        ("realigned", "spin", &["main", "realigned", "spin"]),
+        ("bare", "spin", &["main", "bare", "spin"]),
+        ("recurse 300", "spin", &recursion),
+        ("altstack", "handler", &["main", "signals", "raise"]),
+    ];
+    for guest in guests() {
+        build(&guest, "awkward_frames.c", "awkward", &["-fno-builtin", "-fomit-frame-pointer"]);
+        let modes = cases.map(|(mode, ..)| format!("'{mode}'")).join(" ");
+        guest.run(&format!(r#"for mode in {modes}; do collector run -F 999 -o "$mode.json" -- ./awkward $mode; done"#));
+        for (mode, inner, path) in cases {
+            let right = |it: &Stack| {
+                is_whole(it) && it.has_path(path) && it.functions().last() == Some(&"_start")
+            };
+            // A copy holds one stack only, so the first samples on another are cut.
+            let least = if mode == "altstack" { 50.0 } else { 100.0 };
+            assert_share(
+                mode,
+                &guest.profile(&format!("{mode}.json")),
+                |it| it.has(inner),
+                right,
+                least,
+            );
+        }
+        let in_vdso = |it: &Stack| it.stack[0].module.as_deref() == Some("[vdso]");
+        assert!(guest.profile("clocks.json").samples(in_vdso) > 20);
+    }
+}
+
+#[test]
+fn veneers_and_fibers_are_crossed() {
+    for guest in guests() {
+        build(&guest, "far_calls.c", "far", &["-Wl,--section-start=.far=0x20000000"]);
+        guest.run("collector run -F 999 -o far.json -- ./far");
+        let profile = guest.profile("far.json");
+        let in_veneer = |it: &Stack| it.stack[0].function.contains("veneer");
+        let is_called =
+            |it: &Stack| is_whole(it) && it.functions()[1..].starts_with(&["call_far", "main"]);
+        assert_share("veneer", &profile, in_veneer, is_called, 100.0);
+        assert_share("fiber", &profile, |it| it.has("fiber"), is_whole, 100.0);
+    }
+}
+
+/// `spin` is a leaf, and has no frame record.
+#[test]
+fn the_caller_that_frame_pointers_skip_is_restored() {
+    for guest in guests() {
+        build(&guest, "split.c", "split", &[]);
+        guest.run(
+            "collector run --unwind fp -F 499 -o live.json -- ./split 3
+            record() { perf record -qN -e cpu-clock:u -F 499 -o $1.data \"${@:2}\" -- ./split 3; }
+            record walk -g; record dump --call-graph dwarf
+            for name in walk dump; do collector report -o $name.json $name.data; done",
+        );
+        let has_caller = |it: &Stack| {
+            ["tokenize", "render", "flush"].iter().any(|caller| it.has_path(&[caller, "spin"]))
+        };
+        let in_spin = |it: &Stack| it.stack[0].function == "spin";
+        for name in ["walk", "dump"] {
+            assert_share(name, &guest.profile(&format!("{name}.json")), in_spin, has_caller, 100.0);
+            let files = guest.path("files/run/out");
+            std::fs::create_dir_all(&files).unwrap();
+            std::fs::copy(guest.path("split"), files.join("split")).unwrap();
+            let arguments = format!("report --symfs files -o here.json {name}.data");
+            succeed(collector().current_dir(guest.path("")).args(arguments.split(' ')));
+            assert_share(
+                "  on this machine",
+                &guest.profile("here.json"),
+                in_spin,
+                has_caller,
+                100.0,
+            );
+        }
+        assert_share("live", &guest.profile("live.json"), in_spin, has_caller, 100.0);
+    }
+}
