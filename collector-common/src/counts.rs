@@ -30,6 +30,8 @@ pub struct CountKey {
     pub ip: u64,
     /// The first entry of the interrupt's chain; 0 when there is none.
     pub top: u64,
+    /// The link register in the kernel, where there is one.
+    pub kernel_link: [u64; crate::IS_ARM64 as usize],
     pub kernel_stack: StackId,
     pub user_stack: StackId,
     /// The callers found from the record's registers.

@@ -7,6 +7,7 @@ use crate::script::CodeId;
 use crate::store::StackId;
 use crate::unwind::Registers;
 
+/// The smallest page. A read that stays within one cannot fault halfway, whatever the real size is.
 pub const PAGE: usize = 4096;
 pub const MAX_COPIED_PAGES: usize = 16;
 

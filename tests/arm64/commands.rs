@@ -14,7 +14,7 @@ fn doctor_list_top_and_annotate_work_and_no_sample_is_called_precise() {
             "collector doctor >doctor.txt; collector list >list.txt
             collector run -e cycles:pp -F 199 -o cycles.json --annotate spin -- ./split 2 >annotate.txt
             ./split 600 &
-            (until grep -qs 'Callers of spin' top.txt; do sleep 1; done; echo q) |
+            (for _ in {1..60}; do grep -qs tokenize top.txt || sleep 1; done; echo q) |
                 TERM=xterm script -qefc \"stty cols 100 rows 30; collector top -e cpu-clock -p $!\" top.txt",
         );
         let doctor = guest.read("doctor.txt");

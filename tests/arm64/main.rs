@@ -56,7 +56,15 @@ fn assert_share(
     let wrong: Vec<_> = wrong
         .iter()
         .take(8)
-        .map(|it| format!("{} {:?} {:?}", it.samples, it.unwind, it.functions()))
+        .map(|it| {
+            format!(
+                "{} {:?} {:?} {:?}",
+                it.samples,
+                it.unwind,
+                it.frames_in("python"),
+                it.functions()
+            )
+        })
         .collect();
     assert!(share >= least, "{what}: {wrong:#?}");
 }

@@ -8,7 +8,7 @@ case $series in
     6.12-16k) suite=trixie image=linux-image-arm64-16k ;;
     *) die "$usage" ;;
 esac
-programs=(bash dash coreutils grep procps util-linux busybox-static ncurses-base
+programs=(bash bsdutils dash coreutils grep procps util-linux busybox-static ncurses-base
           python3 sqlite3 linux-perf nodejs default-jre-headless)
 
 tools=$cache/tools-arm64

@@ -24,8 +24,8 @@
 #include <unistd.h>
 
 enum { MAX_DEPTH = 127, MAX_DUMP = 60000, FP = 29, LINK = 30, BREAK = 0xd4200000 };
-/* After so many steps that show nothing new, the function runs to its end. */
-enum { PATIENCE = 12 };
+/* A function runs on to its end after so many steps that show nothing new, or so many calls of it. */
+enum { PATIENCE = 400, CALLS = 2 };
 enum form { DUMP, WITH_LINK, WALK, FORMS };
 
 struct call { uint64_t return_address, sp; };
@@ -76,11 +76,12 @@ static void forget_ended_calls(void) {
     while (depth && regs.sp > calls[depth - 1].sp) depth--;
 }
 
-static int is_new(uint64_t address) {
-    static uint64_t seen[1 << 20];
+static int count_visit(uint64_t address) {
+    static struct { uint64_t address, visits; } seen[1 << 20];
     size_t slot = address * 0x9e3779b97f4a7c15 >> 44;
-    while (seen[slot] && seen[slot] != address) slot = (slot + 1) % (1 << 20);
-    return !seen[slot] && (seen[slot] = address);
+    while (seen[slot].address && seen[slot].address != address) slot = (slot + 1) % (1 << 20);
+    seen[slot].address = address;
+    return ++seen[slot].visits;
 }
 
 /* As `perf_callchain_user` does. */
@@ -199,9 +200,13 @@ int main(int argc, char **argv) {
             err(1, "%s", names[form]);
     write_mappings();
     uint64_t stack_end = regs.sp + 16;
-    for (int wanted = atoi(argv[1]), stale = 0; wanted > 0; forget_ended_calls()) {
-        if (is_new(regs.pc)) write_sample(truth, stack_end), wanted--, stale = 0;
-        if (!(++stale > PATIENCE && depth ? (stale = 0, run_to(calls[depth - 1])) : step())) break;
+    for (int wanted = atoi(argv[1]), stale = 0, last_depth = 0; wanted > 0; forget_ended_calls()) {
+        int visits = count_visit(regs.pc);
+        if (visits == 1) write_sample(truth, stack_end), wanted--, stale = 0;
+        int skips = depth > last_depth ? visits > CALLS : depth && ++stale > PATIENCE;
+        if (stale > PATIENCE) stale = 0;
+        last_depth = depth;
+        if (!(skips ? run_to(calls[depth - 1]) : step())) break;
     }
     kill(child, SIGKILL);
     for (enum form form = 0; form < FORMS; form++) finish(form);

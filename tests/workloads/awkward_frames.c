@@ -9,11 +9,11 @@
 static volatile long sink;
 
 #ifdef __aarch64__
-#define SLOWER 10 /* It runs emulated. */
+#define CLOCK_COST 10 /* It runs emulated. */
 #define CALLEE_SAVED "x19", "x20", "x21", "x30"
 #define BARE "stp x30,x19,[sp,#-32]!; str x29,[sp,#16]; mov x29,#1; bl spin; ldr x29,[sp,#16]; ldp x30,x19,[sp],#32"
 #else
-#define SLOWER 1
+#define CLOCK_COST 1
 #define CALLEE_SAVED "rbx", "r12", "r13", "r14", "r15"
 #define BARE "push %rbp; push %rbx; sub $24,%rsp; mov $1,%ebp; call spin; add $24,%rsp; pop %rbx; pop %rbp"
 #endif
@@ -25,13 +25,13 @@ KEPT void spin(void) {
 
 /* Nearly all prologue and epilogue. */
 KEPT void tiny(void) { __asm__ volatile("" ::: CALLEE_SAVED); }
-KEPT void prologues(void) { for (long round = 0; round < 200000000 / SLOWER; round++) tiny(); }
+KEPT void prologues(void) { for (long round = 0; round < 200000000; round++) tiny(); }
 
-KEPT void stubs(void) { for (int round = 0; round < 200000000 / SLOWER; round++) sink = abs(round); }
+KEPT void stubs(void) { for (int round = 0; round < 200000000; round++) sink = abs(round); }
 
 KEPT void clocks(void) {
     struct timespec time;
-    for (int round = 0; round < 15000000 / SLOWER; round++) clock_gettime(CLOCK_MONOTONIC, &time);
+    for (int round = 0; round < 15000000 / CLOCK_COST; round++) clock_gettime(CLOCK_MONOTONIC, &time);
 }
 
 KEPT void handler(int number) { spin(), sink = number; }

@@ -5,7 +5,7 @@
 static volatile long sink;
 
 KEPT __attribute__((section(".far"))) void far_away(void) { sink++; }
-KEPT void call_far(void) { for (int round = 0; round < 20000000; round++) far_away(); }
+KEPT void call_far(void) { for (int round = 0; round < 200000000; round++) far_away(); }
 KEPT void fiber(void) { for (int round = 0; round < 100000000; round++) sink++; }
 
 int main(void) {

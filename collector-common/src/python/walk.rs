@@ -109,8 +109,7 @@ impl Walk {
     fn is_own_state(&mut self, memory: &mut impl Memory) -> bool {
         match (IS_ARM64, self.thread_pointer) {
             (false, pointer) => self.owner(memory) == pointer,
-            // The kernel learns it only when it switches tasks. Until then this is the first
-            // thread, whose state is the last in the list.
+            // Only the first thread's can be unknown, and its state is the last in the list.
             (true, 0) => self.word(memory, self.thread, self.layout().thread_next) == 0,
             (true, pointer) => pointer.wrapping_sub(self.owner(memory)) <= MAX_THREAD_BYTES,
         }

@@ -11,7 +11,7 @@ use super::{Registers, Rule, UnwindEnd, go};
 /// kernel agree on. These are all that compilers and glibc base a frame on or return through,
 /// placed so that the names in [`Registers`] hold.
 pub const NUMBERS: [u8; 16] = [0, 1, 9, 19, 11, 12, 29, 31, 13, 15, 16, 17, 20, 21, 28, 30];
-pub const LINK: u8 = 15;
+pub const LINK_PLACE: u8 = 15;
 
 /// The return address is on the stack, at [`link_slot`].
 pub const SAVES_LINK: u8 = 1 << 4;
@@ -46,13 +46,13 @@ pub fn step(
     memory: &mut impl Memory,
     address_mask: u64,
 ) -> Result<(), UnwindEnd> {
-    let stepped = signed_step(rule, registers, memory);
+    let stepped = step_with_signature(rule, registers, memory);
     registers.ip &= address_mask;
     stepped
 }
 
 #[inline(always)]
-fn signed_step(
+fn step_with_signature(
     rule: Rule,
     registers: &mut Registers,
     memory: &mut impl Memory,
@@ -86,7 +86,7 @@ fn signed_step(
     leave_frame(rule, registers, memory, kept)?;
     if rule.kind == Rule::GO_INJECTED {
         let sp = registers.sp();
-        registers.set(LINK, read(memory, sp)?);
+        registers.set(LINK_PLACE, read(memory, sp)?);
         registers.set(Registers::SP, sp.wrapping_add(INJECTED_BYTES));
         registers.after_call = 0;
     }
@@ -122,12 +122,14 @@ fn leave_frame(
         registers.known &= !BP_BIT;
     }
     if rule.register & SAVES_LINK == 0 {
-        return arrive(registers, registers.get(LINK).ok_or(UnwindEnd::NoRule)?, cfa, kept);
+        return arrive(registers, registers.get(LINK_PLACE).ok_or(UnwindEnd::NoRule)?, cfa, kept);
     }
     let record = base.wrapping_add(to_link).wrapping_sub(WORD);
-    // Go saves it below the stack pointer, an instruction after the link register.
-    let is_saved = record >= registers.sp() || registers.get(Registers::BP) == Some(record);
-    if rule.register & SAVES_FRAME_POINTER != 0 && is_saved {
+    // Go stores it below the stack pointer, an instruction after the frame is made.
+    let may_be_unwritten = registers.after_call == 0
+        && record < registers.sp()
+        && registers.get(Registers::BP) > Some(record);
+    if rule.register & SAVES_FRAME_POINTER != 0 && !may_be_unwritten {
         match memory.word(record) {
             Some(saved) => registers.set(Registers::BP, saved),
             None => registers.known &= !BP_BIT,
@@ -145,7 +147,8 @@ fn set_go_stack(registers: &mut Registers, sp: u64) {
     registers.set(Registers::BP, sp.wrapping_sub(WORD));
 }
 
-/// The function that ran out of stack has no frame yet. The slot is its link register's in `g`.
+/// With [`SAVES_LINK`], this function has a frame on the goroutine's stack, of as many words as the slot
+/// tells. Else its caller ran out of stack and has no frame yet, and the slot is its link register's in `g`.
 #[inline(always)]
 fn leave_system_stack(
     rule: Rule,
@@ -154,12 +157,14 @@ fn leave_system_stack(
 ) -> Result<(), UnwindEnd> {
     let goroutine = go::left_goroutine(rule, registers, memory)?;
     let (return_address, sp) = go::saved_place(goroutine, memory)?;
-    registers.set(
-        LINK,
-        read(memory, goroutine.wrapping_add((link_slot(rule) as u64).wrapping_mul(WORD)))?,
-    );
+    let bytes = (link_slot(rule) as u64).wrapping_mul(WORD);
+    if rule.register & SAVES_LINK != 0 {
+        set_go_stack(registers, sp.wrapping_add(bytes));
+        return arrive(registers, read(memory, sp)?, registers.sp(), SP_BIT | BP_BIT);
+    }
+    registers.set(LINK_PLACE, read(memory, goroutine.wrapping_add(bytes))?);
     set_go_stack(registers, sp);
-    arrive(registers, return_address, sp, SP_BIT | BP_BIT | 1 << LINK)
+    arrive(registers, return_address, sp, SP_BIT | BP_BIT | 1 << LINK_PLACE)
 }
 
 #[inline(always)]
@@ -173,7 +178,7 @@ fn leave_signal_frame(
     let first = registers.sp().wrapping_add(SIGNAL_REGISTERS);
     let mut saved = |number: u8| read(memory, first.wrapping_add(u64::from(number) * WORD));
     registers.known = 0;
-    for place in [Registers::GOROUTINE, Registers::BP, LINK, Registers::SP] {
+    for place in [Registers::GOROUTINE, Registers::BP, LINK_PLACE, Registers::SP] {
         registers.set(place, saved(NUMBERS[place as usize])?);
     }
     registers.ip = saved(PC)?;

@@ -98,6 +98,16 @@ pub(crate) trait InstructionSet: Sync {
     /// pointer.
     fn frame_state(&self, rule: Rule, offset: u64) -> Option<FrameState>;
 
+    /// How far around an address [`Self::rows_for_late_cfi`] must look. 0 if it is of no use.
+    fn late_cfi_reach(&self) -> u64 {
+        0
+    }
+
+    /// The rows that a compiler left out of `row`, whose instructions are `code`, before `next`.
+    fn rows_for_late_cfi(&self, _row: Row, _code: &[u8], _next: Rule) -> Vec<Row> {
+        Vec::new()
+    }
+
     /// Whether a top frame with this rule has its return address in the link register.
     fn returns_to_link_register(&self, _: Rule) -> bool {
         false

@@ -32,16 +32,35 @@ impl Binary {
             return vec![Row { start: addresses.start, rule: Rule::of_kind(Rule::UNSUPPORTED) }];
         };
         let (gaps, mut rows) = (Gaps::of(self, isa), Vec::new());
-        let whole = Gap { origin: 0, wanted: addresses.clone() };
+        let reach = isa.late_cfi_reach();
+        let wanted = addresses.start.saturating_sub(reach)..addresses.end.saturating_add(reach);
+        let whole = Gap { origin: 0, wanted: wanted.clone() };
         compile(isa, self.eh_frame_entries(), whole, &mut rows, |gap, rows| {
             compile(isa, self.debug_frame_entries(), gap, rows, |gap, rows| gaps.fill(gap, rows));
         });
         let mut rows = tidy(rows);
+        if reach > 0 {
+            rows = self.with_late_cfi(isa, &rows, wanted.end);
+            rows.iter_mut().for_each(|row| row.start = row.start.max(addresses.start));
+            rows = tidy(rows);
+        }
         for (range, rule) in self.trampolines(isa, &addresses) {
             overlay(&mut rows, range.start.max(addresses.start)..range.end, rule);
         }
         rows.retain(|row| row.start < addresses.end);
         tidy(rows)
+    }
+
+    fn with_late_cfi(&self, isa: &dyn InstructionSet, rows: &[Row], end: u64) -> Vec<Row> {
+        let last = Row { start: end, rule: Rule::of_kind(Rule::UNSUPPORTED) };
+        let mended = rows.iter().zip(rows.iter().skip(1).chain([&last])).flat_map(|(row, next)| {
+            // The first row may begin in the middle of an instruction.
+            let start = row.start.checked_next_multiple_of(4).unwrap_or(u64::MAX);
+            let length = next.start.saturating_sub(start) as usize;
+            let code = self.bytes_at(start).map_or(&[][..], |all| &all[..length.min(all.len())]);
+            [*row].into_iter().chain(isa.rows_for_late_cfi(Row { start, ..*row }, code, next.rule))
+        });
+        mended.collect()
     }
 
     /// Those that reach into `addresses`.

@@ -124,7 +124,7 @@ impl LiveMemory {
 
 fn is_resident(page_map: &File, address: u64) -> bool {
     let mut entry = [0; 8];
-    page_map.read_exact_at(&mut entry, address / PAGE as u64 * 8).is_ok()
+    page_map.read_exact_at(&mut entry, address / rustix::param::page_size() as u64 * 8).is_ok()
         && u64::from_ne_bytes(entry) & PRESENT_OR_SWAPPED != 0
 }
 

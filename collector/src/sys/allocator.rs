@@ -2,7 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use procfs_core::process::StatM;
 use rustix::mm::{Advice, madvise};
@@ -10,9 +10,9 @@ use rustix::mm::{Advice, madvise};
 use super::proc_file;
 
 /// In a smaller block, the unused end of the last huge page would be a large part.
-const HUGE_BLOCK: usize = 16 << 20;
+const LEAST_HUGE_PAGES: usize = 8;
 
-static WANTS_HUGE_PAGES: AtomicBool = AtomicBool::new(false);
+static HUGE_BLOCK: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 /// The system's, with [`use_huge_pages`].
 pub struct Allocator;
@@ -20,11 +20,13 @@ pub struct Allocator;
 /// The tables of a large recording are probed at random, and much of that time goes to the TLB.
 /// Not during a capture, which must not wait for the kernel to compact memory.
 pub fn use_huge_pages() {
-    WANTS_HUGE_PAGES.store(true, Relaxed);
+    // A huge page takes the place of one page of the page table.
+    let huge_page = rustix::param::page_size().pow(2) / size_of::<usize>();
+    HUGE_BLOCK.store(LEAST_HUGE_PAGES * huge_page, Relaxed);
 }
 
 fn advised(block: *mut u8, size: usize) -> *mut u8 {
-    if size >= HUGE_BLOCK && !block.is_null() && WANTS_HUGE_PAGES.load(Relaxed) {
+    if size >= HUGE_BLOCK.load(Relaxed) && !block.is_null() {
         // All of its mapping, since one that is split cannot grow in place.
         let header = block.addr() % rustix::param::page_size();
         // SAFETY: the advice changes no content, and the kernel may refuse it.

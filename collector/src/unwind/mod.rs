@@ -6,4 +6,5 @@ pub(crate) mod bpf_tables;
 mod stack_copy;
 
 pub(crate) use stack_copy::Step;
+pub(crate) use stack_copy::is_unread_vdso;
 pub use stack_copy::{StackCopy, Unwinder, UnwoundFrame, reconcile, rule_without_rows};

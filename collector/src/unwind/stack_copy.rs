@@ -105,7 +105,11 @@ impl Unwinder {
             });
             let stepped =
                 stepped.or_else(|| runtime((frames.len() - 1, mapping?), &mut registers, memory));
+            let is_unread_vdso = mapping.is_some_and(|it| is_unread_vdso(it, rule));
             let by_rule = || match self.architecture {
+                Architecture::Arm64 if is_unread_vdso => {
+                    leave_vdso(mapping, &mut registers, memory, mask)
+                }
                 Architecture::Arm64 => arm64::step(rule, &mut registers, memory, mask),
                 _ => step(rule, &mut registers, memory),
             };
@@ -140,6 +144,31 @@ impl Unwinder {
         };
         *self.rules.entry((module.id(), offset)).or_insert(rule)
     }
+}
+
+/// It calls nothing outside itself, so a link register that points outside is its return address.
+pub(crate) fn is_unread_vdso(mapping: &Mapping, rule: Rule) -> bool {
+    mapping.module.kind == ModuleKind::Vdso && rule.kind == Rule::GAP
+}
+
+/// By the link register, unless the frame record has the same address and so is the vDSO's own.
+fn leave_vdso(
+    vdso: Option<&Mapping>,
+    registers: &mut Registers,
+    memory: &mut impl Memory,
+    mask: u64,
+) -> Result<(), UnwindEnd> {
+    let link = registers.get(arm64::LINK_PLACE).map(|link| link & mask);
+    let link = link.filter(|link| vdso.is_some_and(|it| !it.contains(*link)));
+    let mut by_record = *registers;
+    let stepped = arm64::step(Rule::of_kind(Rule::GAP), &mut by_record, memory, mask);
+    let Some(link) = link.filter(|link| *link != by_record.ip) else {
+        *registers = by_record;
+        return stepped;
+    };
+    registers.known &= 1 << Registers::SP | 1 << Registers::BP;
+    (registers.ip, registers.after_call, registers.by_frame_pointer) = (link, 1, 1);
+    Ok(())
 }
 
 /// Makes registers from after the instruction at their `ip` fit for unwinding. False if it cannot.

@@ -1,7 +1,8 @@
-// Spends time in each place where Go leaves a goroutine's stack.
+// Spends time in each place where Go leaves a goroutine's stack. With an argument, it does so twice.
 package main
 
 import (
+	"os"
 	"runtime"
 	"syscall"
 )
@@ -64,6 +65,9 @@ var phases = []func(){computing, growing, allocating, signalling}
 
 func main() {
 	runtime.GOMAXPROCS(1)
+	if len(os.Args) > 1 {
+		phases = append(phases, phases...)
+	}
 	for _, phase := range phases {
 		for end := cpuTime() + 500_000_000; cpuTime() < end; {
 			phase()

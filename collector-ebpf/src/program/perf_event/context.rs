@@ -44,6 +44,15 @@ impl PerfEvent {
         ip = regs.pc;
     }
 
+    /// Without its signature, which replaces ones in a kernel address.
+    #[cfg(bpf_target_arch = "aarch64")]
+    #[inline(always)]
+    pub fn kernel_link(self) -> u64 {
+        // SAFETY: the kernel gave us this context.
+        let link = unsafe { ptr::read_volatile(&raw const (*self.context).regs.regs[30]) };
+        link | !crate::program::maps::config!(address_mask)
+    }
+
     /// 1 if the IP is that of the instruction which caused the event, and else 0.
     #[inline(always)]
     pub fn is_exact(self) -> u32 {

@@ -83,6 +83,10 @@ fn take_sample<const UNWIND: bool>(context: *mut bpf_perf_event_data, number: us
     sampler.begin_writing(period);
     if sampler.trigger.has(PRECISE) || is_kernel(sampler.scratch.key.ip) {
         stacks::take_kernel_stack(sampler);
+        #[cfg(bpf_target_arch = "aarch64")]
+        {
+            sampler.scratch.key.kernel_link = [event.kernel_link()];
+        }
     }
     if guest::is_in_guest(sampler) {
         guest::drop_host_stacks(sampler.scratch);

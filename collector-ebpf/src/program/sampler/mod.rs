@@ -90,6 +90,7 @@ impl<T: Trigger> Sampler<T> {
         key.ip = ip;
         key.flags = flags;
         key.top = 0;
+        key.kernel_link = Default::default();
         key.kernel_stack = StackId::NONE;
         key.user_stack = StackId::NONE;
         key.record_stack = StackId::NONE;

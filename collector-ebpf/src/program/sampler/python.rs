@@ -1,5 +1,6 @@
 //! Takes the running thread's Python frames, and tells userspace of code that it does not know.
 
+use collector_common::IS_ARM64;
 use collector_common::python::{MAX_SEARCH_STEPS, Search};
 use collector_common::script::{CodeId, ScriptFrame};
 use collector_common::store::{Block, mix};
@@ -52,7 +53,11 @@ fn find_thread(scratch: &mut Scratch) {
     let walk = &mut scratch.python.walk;
     walk.interpreter = *interpreter;
     walk.salt = scratch.key.process.salt();
-    walk.thread_pointer = read(scratch.task, config!(offsets.task_fs_base));
+    walk.thread_pointer = read(scratch.task, config!(offsets.task_thread_pointer));
+    // The kernel learns it only when it switches tasks. After an exec it has the old image's.
+    if IS_ARM64 && !kernel::read_user(&mut scratch.python.tag, 8, walk.thread_pointer) {
+        walk.thread_pointer = 0;
+    }
     scratch.python.tag = mix(mix(walk.salt, walk.thread_pointer), walk.begin(&mut UserMemory));
     let KnownThread { tag, state, failed_in } = *known_thread(scratch);
     if tag == scratch.python.tag {

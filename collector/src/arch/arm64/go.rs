@@ -5,7 +5,7 @@
 use std::ops::RangeInclusive;
 
 use collector_common::unwind::Rule;
-use collector_common::unwind::arm64::with_link_slot;
+use collector_common::unwind::arm64::{SAVES_LINK, with_link_slot};
 
 use super::frame::{Frame, Saved, WORD};
 use super::operation::{FRAME_POINTER, LENGTH, LINK, Operation, SP, Transfer, operations};
@@ -38,6 +38,8 @@ struct Function<'a> {
     /// The instructions that run on another stack, or with the link register in use on the way there.
     switched: Option<RangeInclusive<u64>>,
     calls_of_c: Vec<u64>,
+    /// Older versions of `systemstack` take the other stack's frame pointer.
+    drops_frame_pointer: bool,
     /// The word of `g` in which `morestack` saves its caller's link register, which it gets in `x3`.
     saved_link: Option<i16>,
 }
@@ -49,8 +51,14 @@ pub(super) fn rows(go: &GoCode) -> Vec<Row> {
             !it.is_load && it.base == SP && it.registers == [Some(FRAME_POINTER), Some(LINK)];
         (is_record && it.offset >= 0).then_some((address.wrapping_add(LENGTH), it.offset))
     });
-    let mut function =
-        Function { go, record, switched: None, calls_of_c: Vec::new(), saved_link: None };
+    let mut function = Function {
+        go,
+        record,
+        switched: None,
+        calls_of_c: Vec::new(),
+        drops_frame_pointer: false,
+        saved_link: None,
+    };
     if matches!(go.role, GoRole::Switches | GoRole::Leaves | GoRole::SavesPlace(_) | GoRole::CallsC)
     {
         function.read_switch(code(LONGEST_SWITCH));
@@ -79,6 +87,7 @@ impl Function<'_> {
             let call = all().rfind(|(at, it)| *at < first && matches!(it, Operation::Call(_)));
             call.map_or(after, |(address, _)| address)..=u64::MAX
         });
+        self.drops_frame_pointer = all().any(|(at, it)| at == after && it.writes(FRAME_POINTER));
         if self.go.role == GoRole::CallsC {
             let calls = all().filter(|(_, it)| matches!(it, Operation::CallRegister(_)));
             self.calls_of_c = calls.map(|(address, _)| address).collect();
@@ -114,6 +123,10 @@ impl Function<'_> {
             // It has given its frame pointer to C.
             GoRole::CallsC => {
                 self.calls_of_c.binary_search(&address).ok().and(plain?.rule(Rule::GO_CALLS_C))
+            }
+            GoRole::SavesPlace(offset) if depth > 0 && self.drops_frame_pointer => {
+                let rule = Rule { offset, register: SAVES_LINK, ..Rule::of_kind(Rule::GO_SWITCH) };
+                Some(with_link_slot(rule, (depth / WORD).try_into().ok()?))
             }
             _ if depth > 0 => {
                 with_record(FRAME_POINTER, depth.checked_add(WORD)?, 0)?.rule(Rule::GO)

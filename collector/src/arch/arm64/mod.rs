@@ -3,6 +3,7 @@
 mod decode;
 mod frame;
 mod go;
+mod late_cfi;
 mod linking;
 mod listing;
 mod operation;
@@ -87,6 +88,14 @@ impl InstructionSet for Arm64 {
         _: &[u8],
     ) -> Rule {
         frame::compile(row, return_column)
+    }
+
+    fn late_cfi_reach(&self) -> u64 {
+        late_cfi::REACH
+    }
+
+    fn rows_for_late_cfi(&self, row: Row, code: &[u8], next: Rule) -> Vec<Row> {
+        late_cfi::rows(row, code, next)
     }
 
     fn rows_from_go(&self, function: &GoCode) -> Vec<Row> {

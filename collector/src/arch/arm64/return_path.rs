@@ -101,7 +101,7 @@ impl Search<'_> {
 }
 
 /// The frame ahead of `operation`, given the one after it.
-fn before(operation: Operation, mut frame: Frame) -> Option<Frame> {
+pub(super) fn before(operation: Operation, mut frame: Frame) -> Option<Frame> {
     match operation {
         // A call that cannot return leads on into other code, where the link register is in use.
         Operation::Call(_) | Operation::CallRegister(_) => {

@@ -1,13 +1,14 @@
 //! The words are as GNU as writes them.
 
-use collector_common::unwind::arm64::{LINK, step};
+use collector_common::unwind::arm64::{LINK_PLACE, step};
 use collector_common::unwind::{Registers, Rule, UnwindEnd};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::Arm64;
+use super::frame::{Frame, Saved};
 use crate::arch::{
-    Control, Destination, GoCode, GoRole, InstructionSet, StackEffect, address_mask,
+    Control, Destination, GoCode, GoRole, InstructionSet, Row, StackEffect, address_mask,
 };
 use crate::model::Architecture;
 
@@ -81,7 +82,7 @@ fn each_instruction_of_a_function_without_rows_leads_to_its_caller() {
     ];
     for (rule, (size, link, frame)) in rules(&bytes(&FUNCTION)).into_iter().zip(states) {
         let mut registers = Registers::at(START, CFA - size);
-        registers.set(LINK, link);
+        registers.set(LINK_PLACE, link);
         registers.set(Registers::BP, frame);
         let mut stack = |address| {
             [(CFA - 32, FRAME), (CFA - 24, SIGNED)]
@@ -101,9 +102,40 @@ fn each_instruction_of_a_function_without_rows_leads_to_its_caller() {
 }
 
 #[test]
+fn rows_that_tell_only_of_the_body_get_its_prologue_and_epilogue() {
+    let code = bytes(&FUNCTION);
+    let true_rules = rules(&code);
+    let (link, frame_pointer) = (Saved::At(-24), Saved::At(-32));
+    let body = Frame { base: 29, offset: 32, link, frame_pointer }.rule(Rule::OFFSET).unwrap();
+    let row = |index: usize, rule| Row { start: START + 4 * index as u64, rule };
+    let true_row = |index: usize| row(index, true_rules[index]);
+    assert_eq!(Arm64.rows_for_late_cfi(true_row(0), &code[..12], body), [1, 2].map(true_row));
+    let after = Arm64.rows_for_late_cfi(row(3, body), &code[12..], NO_RULE);
+    assert_eq!(after, [true_row(5), true_row(6), row(7, body)]);
+    // Here the compiler has told of the epilogue.
+    assert_eq!(Arm64.rows_for_late_cfi(row(3, body), &code[12..20], true_rules[5]), []);
+}
+
+/// Around a call of `duffzero`, Go points the frame pointer below the frame.
+#[test]
+fn a_go_frame_gives_its_callers_frame_pointer_whatever_the_register_holds() {
+    const SP: u64 = 0x1000;
+    let (link, frame_pointer) = (Saved::At(-32), Saved::At(-40));
+    let rule = Frame { base: 31, offset: 32, link, frame_pointer }.rule(Rule::GO).unwrap();
+    // In the last case, the prologue has yet to store it.
+    for (register, stored) in [(SP - 8, SP + 24), (SP - 24, SP + 24), (SP + 24, 7)] {
+        let mut registers = Registers::at(START, SP);
+        registers.set(Registers::BP, register);
+        let mut stack = |address| Some(if address == SP { START } else { stored });
+        assert_eq!(step(rule, &mut registers, &mut stack, u64::MAX), Ok(()));
+        assert_eq!(registers.get(Registers::BP), Some(SP + 24));
+    }
+}
+
+#[test]
 fn a_callers_link_register_is_not_its_return_address() {
     let mut registers = Registers::at(START, 0x1000);
-    registers.set(LINK, START + 64);
+    registers.set(LINK_PLACE, START + 64);
     let leaf = rules(&bytes(&FUNCTION))[0];
     let mut walk = || step(leaf, &mut registers, &mut |_| None, u64::MAX);
     assert_eq!([walk(), walk()], [Ok(()), Err(UnwindEnd::NoRule)]);
@@ -129,7 +161,7 @@ fn any_code() -> impl Strategy<Value = Vec<u8>> {
     let known = prop::sample::select(
         [&FUNCTION[..], &STUB, &[0xa9bf7bf0, 0x910003bf, 0x54000061]].concat(),
     );
-    let changed = (known.clone(), 0..32).prop_map(|(word, bit)| word ^ 1 << bit);
+    let changed = (known.clone(), 0..32u32).prop_map(|(word, bit): (u32, u32)| word ^ 1 << bit);
     prop::collection::vec(prop_oneof![known, changed, any::<u32>()], 0..48)
         .prop_map(|words| bytes(&words))
 }

@@ -73,6 +73,7 @@ impl GoTable<&Binary> {
             b"sigtramp" => GoRole::Ordinary,
             b"goexit" | b"mstart" | b"rt0_go" => GoRole::Outermost,
             _ if flags & TOP_FRAME != 0 => GoRole::Outermost,
+            _ if function.addresses.start == self.binary.headers.entry => GoRole::Outermost,
             _ if flags & WRITES_SP != 0 => GoRole::Switches,
             _ => GoRole::Ordinary,
         }

@@ -147,7 +147,7 @@ impl Encoding {
             if kind == sys::PERF_TYPE_RAW {
                 kind = pmu.kind;
             } else if pmu.name.starts_with("cpu_") {
-                // Arm's go by the event's CPU, and before Linux 6.6 refuse this.
+                // Only Intel's: an Arm PMU is chosen by the event's CPU, and before Linux 6.6 refuses this.
                 config |= u64::from(pmu.kind) << sys::PERF_PMU_TYPE_SHIFT;
             }
         }

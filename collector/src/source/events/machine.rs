@@ -70,8 +70,8 @@ impl Machine {
     }
 
     pub fn is_virtual(&self) -> bool {
-        const MAKERS: [&str; 7] =
-            ["QEMU", "KVM", "Amazon EC2", "Google", "Microsoft", "VMware", "linux,dummy-virt"];
+        const MAKERS: [&str; 5] = ["QEMU", "KVM", "Amazon EC2", "VMware", "linux,dummy-virt"];
+        const PRODUCTS: [&str; 2] = ["Virtual Machine", "Google Compute Engine"];
         // An arm64 CPU has no such flag, so the firmware has to tell.
         let by_firmware = || {
             let [maker, product, board] = [
@@ -80,8 +80,8 @@ impl Machine {
                 "firmware/devicetree/base/compatible",
             ]
             .map(|path| self.read(&format!("sys/{path}")).unwrap_or_default());
-            MAKERS.iter().any(|it| maker.starts_with(it) || board.starts_with(it))
-                && !product.contains("metal")
+            let is_made = MAKERS.iter().any(|it| maker.starts_with(it) || board.starts_with(it));
+            (is_made && !product.contains("metal")) || PRODUCTS.contains(&product.trim())
         };
         self.cpu_info("flags")
             .map_or_else(by_firmware, |flags| flags.split(' ').any(|f| f == "hypervisor"))

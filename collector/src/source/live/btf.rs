@@ -10,7 +10,7 @@ const MAGIC: u32 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const MAX_NESTING: usize = 4;
-/// In `thread_struct`. On arm64 it is the first field of this one.
+/// A field of `thread_struct`. arm64's `uw` is a struct that begins with `tp_value`.
 const THREAD_POINTER: &str = if collector_common::IS_ARM64 { "uw" } else { "fsbase" };
 
 struct Btf<'a> {
@@ -100,7 +100,7 @@ fn offsets_in(bytes: &[u8]) -> Result<KernelOffsets, NoOffsets> {
         task_exec_id: offset(task, "self_exec_id")?,
         task_mm: offset(task, "mm")?,
         task_pid: offset(task, "thread_pid")?,
-        task_fs_base: fs_base.map_or(0, |(thread, base)| thread + base),
+        task_thread_pointer: fs_base.map_or(0, |(thread, base)| thread + base),
         task_flags: offset(task, "flags")?,
         task_stack: offset(task, "stack")?,
         mm_exec_pages: offset(mm, "exec_vm")?,
@@ -202,6 +202,6 @@ mod tests {
         collector_tests::require!(kernel_offsets().is_ok(), "needs the kernel's BTF");
         assert_eq!(without("self_exec_id").err(), Some(NoOffsets::NoField("self_exec_id")));
         assert_eq!(without("data_src").unwrap().sample_data_source, 0);
-        assert_eq!(without(THREAD_POINTER).unwrap().task_fs_base, 0);
+        assert_eq!(without(THREAD_POINTER).unwrap().task_thread_pointer, 0);
     }
 }

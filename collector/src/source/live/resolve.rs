@@ -41,8 +41,9 @@ static GUESTS: LazyLock<[Mapping; 2]> = LazyLock::new(|| {
     )
 });
 
-/// What decides a chain: the process, its two stacks, and whether the top frame is the kernel's.
-type ChainKey = (ProcessKey, StackId, StackId, bool);
+/// What decides a chain: the process, its two stacks, whether the top frame is the kernel's, and a
+/// caller that the kernel's stack lacks.
+type ChainKey = (ProcessKey, StackId, StackId, bool, Option<u64>);
 
 /// A chain and the end of its user part. `None` for a new one that there is no room for.
 type Callers = Option<(ChainId, Option<UnwindEnd>)>;
@@ -285,9 +286,20 @@ impl<'a> Resolver<'a> {
         self.stacks.iter().find_map(|stacks| stacks.get(id)).unwrap_or(absent)
     }
 
+    /// The kernel walks its own stack by frame records, and so skips the caller of a function that
+    /// has none yet. That function's link register points outside it, and at no recorded return.
+    fn skipped_kernel_caller(&self, key: &CountKey) -> Option<u64> {
+        let link = *key.kernel_link.first().filter(|it| **it != 0 && key.top >= KERNEL_START)?;
+        let kernel = &self.recording.mapping(self.kernel).module;
+        (self.stack(key.kernel_stack).0.first() != Some(&link)).then_some(())?;
+        let caller = kernel.function_at(link - 1)?;
+        (caller.contains(&link) && !caller.contains(&key.top)).then_some(link)
+    }
+
     fn callers(&mut self, key: &CountKey, moment: Moment<'a>, has_room: bool) -> Callers {
         let top_is_kernel = key.top >= KERNEL_START;
-        let chain_key = (key.process, key.kernel_stack, key.user_stack, top_is_kernel);
+        let skipped = self.skipped_kernel_caller(key);
+        let chain_key = (key.process, key.kernel_stack, key.user_stack, top_is_kernel, skipped);
         let reusable = moment.space.is_none_or(AddressSpace::is_settled) && key.top != 0;
         if let Some(known) = self.chains.get(&chain_key).filter(|_| reusable) {
             return *known;
@@ -298,8 +310,11 @@ impl<'a> Resolver<'a> {
             .iter()
             .skip(usize::from(key.top == IN_KERNEL))
             .filter(|frame| (KERNEL_START..FIRST_MARKER).contains(frame));
-        let mut chain: Vec<Address> =
-            kernel.map(|frame| self.locate(RawAddress::Return(*frame), moment)).collect();
+        let mut chain: Vec<Address> = skipped
+            .iter()
+            .chain(kernel)
+            .map(|frame| self.locate(RawAddress::Return(*frame), moment))
+            .collect();
         let kernel_frames = chain.len();
         let end = if key.flags & CountKey::UNWOUND != 0 {
             self.push_unwound(key.user_stack, moment, &mut chain)

@@ -8,6 +8,7 @@ use super::recorder::Recorder;
 use crate::arch::{self, Control, InstructionSet};
 use crate::model::{Address, Architecture, ChainMethod, RawAddress, UnwindEnd};
 use crate::process::Recording;
+use crate::unwind::is_unread_vdso;
 use crate::unwind::{StackCopy, Unwinder, UnwoundFrame, reconcile};
 
 /// The sizes in which processors have an LBR. A call stack that fills one has lost its oldest calls.
@@ -81,7 +82,7 @@ impl Chains {
             method = self.dump_method(ip, at);
             end = Some(self.unwind_dump(registers, at));
         } else if let Some(start) = user_start.filter(|_| method == ChainMethod::FramePointers)
-            && let Some(caller) = self.caller_in_link_register(self.frames[start], at)
+            && let Some(caller) = self.caller_in_link_register(start, at)
         {
             self.frames.insert(start + 1, caller);
             method = ChainMethod::LinkRegister;
@@ -124,13 +125,17 @@ impl Chains {
     }
 
     /// On arm64, `perf record -g` saves that register for a top frame which has not saved it.
-    fn caller_in_link_register(&mut self, top: Address, at: &mut Context) -> Option<Address> {
-        let link = self.recorder.link_register(at.raw)?;
-        let rule = self.unwinder.rule(at.recording.mapping(top.mapping?), top.lookup());
-        self.recorder.instruction_set()?.returns_to_link_register(rule).then_some(())?;
+    fn caller_in_link_register(&mut self, start: usize, at: &mut Context) -> Option<Address> {
+        let (top, link) = (self.frames[start], self.recorder.link_register(at.raw)?);
         let mask = arch::address_mask(self.recorder.architecture, at.view.space?.highest_address());
-        Some(at.address(RawAddress::Return(link & mask), Mode::User))
-            .filter(|it| it.mapping.is_some())
+        let caller = at.address(RawAddress::Return(link & mask), Mode::User);
+        let mapping = at.recording.mapping(top.mapping?);
+        let rule = self.unwinder.rule(mapping, top.lookup());
+        let is_caller = match is_unread_vdso(mapping, rule) {
+            true => caller.mapping != top.mapping && self.frames.get(start + 1) != Some(&caller),
+            false => self.recorder.instruction_set()?.returns_to_link_register(rule),
+        };
+        (is_caller && caller.mapping.is_some()).then_some(caller)
     }
 
     /// After the top frame PowerPC stores the link register, which points into the top frame once
