@@ -33,6 +33,8 @@ pub enum Missing {
     KernelPosition,
     #[error("a guest's kernel or a hypervisor, whose symbols are not read")]
     GuestKernel,
-    #[error("kernel addresses are hidden; run as root, with `sysctl kernel.kptr_restrict=1`")]
+    #[error(
+        "kernel addresses are hidden; run as root, with `sysctl kernel.kptr_restrict=1`, and give a container CAP_SYSLOG"
+    )]
     KernelHidden,
 }

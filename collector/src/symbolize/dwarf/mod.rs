@@ -42,11 +42,15 @@ fn answer(
 ) -> (Answer, Option<plain::Tables>) {
     kept.retain(|key, _| question.kept.contains(key));
     let key = question.kept.first().copied();
-    let known = key.and_then(|key| kept.remove(&key)).map(Ok);
-    let read = || linked::answer(&question).map_or_else(|| plain::open(&question), Err);
-    let tables = match known.unwrap_or_else(read) {
+    let known = key.and_then(|key| kept.remove(&key));
+    if known.is_none()
+        && let Some(answer) = linked::answer(&question)
+    {
+        return (answer, None);
+    }
+    let tables = match known.map_or_else(|| plain::open(&question), Ok) {
         Ok(tables) => tables,
-        Err(answer) => return (answer, None),
+        Err(error) => return (Answer::failed(format!("{error:#}")), None),
     };
     let answer = plain::answer(&tables, &question);
     match key {

@@ -9,10 +9,9 @@ use super::messages::{Answer, Question};
 
 pub(super) type Tables = ElfResolver;
 
-pub(super) fn open(question: &Question) -> Result<Tables, Answer> {
+pub(super) fn open(question: &Question) -> blazesym::Result<Tables> {
     let path = Path::new(&question.path);
     ElfResolver::open_with_debug_dirs(path, path.parent())
-        .map_err(|error| Answer::failed(format!("{error:#}")))
 }
 
 pub(super) fn answer(resolver: &Tables, question: &Question) -> Answer {

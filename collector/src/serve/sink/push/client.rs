@@ -160,13 +160,40 @@ fn tls(settings: &Settings) -> Result<ClientConfig> {
         .context("cannot use the client's certificate and key")
 }
 
+/// Bundles are joined with `cat`, and pasted from YAML.
 fn pem(path: &Path) -> Result<String> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
+    let text = encoding_rs::UTF_8.decode(&bytes).0.replace('\u{feff}', "");
+    let parted = text.replace("-----BEGIN", "\n-----BEGIN");
+    Ok(parted.lines().flat_map(|line| [line.trim(), "\n"]).collect())
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let all: Vec<_> = CertificateDer::pem_slice_iter(pem(path)?.as_bytes()).flatten().collect();
+    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem(path)?.as_bytes()).collect();
+    let all = all.ok().with_context(|| format!("{} is damaged; copy it again", path.display()))?;
     ensure!(!all.is_empty(), "{} holds no certificate; give a PEM file", path.display());
     Ok(all)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ONE: &str = "-----BEGIN CERTIFICATE-----\nAAEC\n-----END CERTIFICATE-----\n";
+
+    fn count(text: &str) -> Result<usize> {
+        let file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&file, text)?;
+        Ok(certificates(file.path())?.len())
+    }
+
+    #[test]
+    fn a_bundle_keeps_every_certificate_however_it_was_joined() {
+        let indented = format!("  {}", ONE.replace('\n', "\r\n  "));
+        for part in [ONE, &format!("\u{feff}{ONE}"), ONE.trim_end(), &indented] {
+            assert_eq!(count(&part.repeat(2)).unwrap(), 2, "{part:?}");
+        }
+        let cut = count(&format!("{ONE}{}", &ONE[..31])).unwrap_err();
+        assert!(cut.to_string().contains("is damaged"), "{cut}");
+    }
 }
