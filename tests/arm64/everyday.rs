@@ -144,21 +144,24 @@ fn go_is_unwound_across_every_switch() {
             done",
         );
         for (_, name, uses_c) in programs {
-            let profile = guest.profile(&format!("{name}.json"));
+            let mut profile = guest.profile(&format!("{name}.json"));
             assert_share(name, &profile, |it| it.unwind.is_some(), is_whole, 98.0);
+            // There the kernel has rewritten only some of the registers.
+            profile.stacks.retain(|it| it.stack[0].function != "do_signal");
             let leads = |inner: &str, outer: &[&str]| {
                 let right = |stack: &Stack| {
                     let mut callers =
-                        stack.functions().into_iter().skip_while(|name| *name != inner);
+                        stack.functions().into_iter().skip_while(|name| !name.starts_with(inner));
                     is_whole(stack)
                         && outer.iter().all(|wanted| callers.any(|name| name == *wanted))
                 };
-                assert_share(&format!("  {inner}"), &profile, |it| it.has(inner), right, 95.0);
+                let group = |it: &Stack| it.functions().iter().any(|name| name.starts_with(inner));
+                assert_share(&format!("  {inner}"), &profile, group, right, 95.0);
             };
             leads("main.computing", &["main.main", "runtime.goexit"]);
             leads("runtime.copystack", &["runtime.goexit"]);
             leads("runtime.gcDrain", &["runtime.systemstack", "runtime.goexit"]);
-            leads("runtime.sighandler", &["runtime.sigtramp"]);
+            leads("runtime.sigtramp", &[]);
             if uses_c {
                 leads(
                     "main.callback",
@@ -186,7 +189,7 @@ fn go_is_unwound_across_every_switch() {
                 ])) > 20
             );
             assert!(
-                profile.samples(|it| it.has("runtime.sighandler") && it.has("main.signalling")) > 0
+                profile.samples(|it| it.has("runtime.sigtramp") && it.has("main.signalling")) > 0
             );
         }
     }

@@ -15,7 +15,7 @@ fn awkward_frames_keep_their_callers() {
         ("realigned", "spin", &["main", "realigned", "spin"]),
         ("bare", "spin", &["main", "bare", "spin"]),
         ("recurse 300", "spin", &recursion),
-        ("altstack", "handler", &["main", "signals", "raise"]),
+        ("altstack 8", "handler", &["main", "signals", "raise"]),
     ];
     for guest in guests() {
         build(&guest, "awkward_frames.c", "awkward", &["-fno-builtin", "-fomit-frame-pointer"]);
@@ -26,7 +26,7 @@ fn awkward_frames_keep_their_callers() {
                 is_whole(it) && it.has_path(path) && it.functions().last() == Some(&"_start")
             };
             // A copy holds one stack only, so samples on another are cut until the rows are loaded.
-            let least = if mode == "altstack" { 10.0 } else { 100.0 };
+            let least = if mode == "altstack 8" { 50.0 } else { 100.0 };
             assert_share(
                 mode,
                 &guest.profile(&format!("{mode}.json")),
@@ -97,5 +97,33 @@ fn a_leaf_in_the_kernel_has_its_caller() {
         let is_leaf = |it: &Stack| it.stack[0].function == "__arch_clear_user";
         let has_caller = |it: &Stack| it.has_path(&["vfs_read", "read_zero", "__arch_clear_user"]);
         assert_share("__arch_clear_user", &guest.profile("zero.json"), is_leaf, has_caller, 100.0);
+    }
+}
+
+#[test]
+fn the_lazy_resolver_and_code_that_never_returns_keep_their_callers() {
+    for guest in guests() {
+        let flags = ["-fno-builtin", "-fomit-frame-pointer", "-Wl,-z,lazy"];
+        build(&guest, "awkward_frames.c", "lazy", &flags);
+        let no_rows = ["-fno-asynchronous-unwind-tables", "-fno-unwind-tables", flags[1]];
+        build(&guest, "awkward_frames.c", "bare", &no_rows);
+        guest.run(
+            "collector run -F 499 -o lazy.json -- timeout 3 env LD_BIND_NOT=1 ./lazy stubs || true
+            collector run -F 999 -o bare.json -- ./bare endless",
+        );
+        let resolves = |it: &Stack| {
+            let is_linker = it.stack[0].module.as_deref().is_some_and(|it| it.contains("ld-linux"));
+            is_linker && it.has("stubs")
+        };
+        let has_callers = |it: &Stack| is_whole(it) && it.has_path(&["main", "stubs"]);
+        assert_share("resolver", &guest.profile("lazy.json"), resolves, has_callers, 98.0);
+        let has_callers = |it: &Stack| is_whole(it) && it.has_path(&["main", "endless", "spin"]);
+        assert_share(
+            "endless",
+            &guest.profile("bare.json"),
+            |it| it.has("spin"),
+            has_callers,
+            100.0,
+        );
     }
 }

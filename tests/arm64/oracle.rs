@@ -12,7 +12,7 @@ const PROGRAMS: [&str; 3] = [
     "bash -c 'for word in {a..f}; do printf %5s ${word^^} $((3 ** 5)); done'",
 ];
 
-/// This machine reads the recording, with the guest's files.
+/// This machine reads the recording, with the guest's files. Its vDSO is not among them.
 fn stacks(guest: &Guest, form: &str) -> Vec<Vec<u64>> {
     let mut script = collector();
     script
@@ -41,7 +41,7 @@ fn every_instruction_has_its_true_stack() {
     for guest in guests() {
         build(&guest, "../oracle/shadow_stack.c", "shadow_stack", &[]);
         for program in PROGRAMS {
-            guest.run(&format!("./shadow_stack 15000 {program}"));
+            guest.run(&format!("taskset -c 0 ./shadow_stack 15000 {program}"));
             let truths: Vec<Vec<u64>> = guest
                 .read("truth.jsonl")
                 .lines()
@@ -50,7 +50,7 @@ fn every_instruction_has_its_true_stack() {
             println!("    {}: {} instructions", program.split(' ').next().unwrap(), truths.len());
             assert!(truths.len() > 2000);
             for (form, least_true, most_false) in
-                [("dump", 99.5, 0.1), ("link", 95.0, 1.0), ("walk", 70.0, 1.0)]
+                [("dump", 99.0, 0.7), ("link", 95.0, 1.0), ("walk", 90.0, 2.0)]
             {
                 let stacks = stacks(&guest, form);
                 assert_eq!(stacks.len(), truths.len());

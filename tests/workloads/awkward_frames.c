@@ -55,14 +55,18 @@ __asm__(".text\n.type bare,@function\nbare: " BARE "; ret\n.size bare,.-bare");
 
 KEPT void recurse(int depth) { depth > 1 ? recurse(depth - 1) : spin(), sink++; }
 
+KEPT void endless(void) { spin(), exit(0); }
+
 int main(int argc, char **argv) {
     const char *mode = argv[1];
     if (!strcmp(mode, "prologues")) prologues();
     if (!strcmp(mode, "stubs")) stubs();
     if (!strcmp(mode, "clocks")) clocks();
     if (!strcmp(mode, "signals")) signals(0);
-    if (!strcmp(mode, "altstack")) signals(1);
+    if (!strcmp(mode, "altstack"))
+        for (int left = argc > 2 ? atoi(argv[2]) : 1; left > 0; left--) signals(1);
     if (!strcmp(mode, "realigned")) realigned(20000, 1, 2, 3, 4, 5, 6);
+    if (!strcmp(mode, "endless")) endless();
     if (!strcmp(mode, "bare")) bare();
     if (!strcmp(mode, "recurse") && argc > 2) recurse(atoi(argv[2]));
     return 0;

@@ -32,8 +32,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 const NO_PMU: &str =
     "This machine has no hardware PMU, so no event is precise; see `collector doctor`.";
-const MORE_EVENTS: &str = "Also: raw events (r20d1, cpu/event=0xd1,umask=0x20/), and the vendor's names \
-    that `perf list` shows.\nAdd :p, :pp or :ppp for that precise level, or :P for the highest.";
+const MORE_EVENTS: &str = if cfg!(target_arch = "aarch64") {
+    "Also: raw events (r11), and the vendor's names that `perf list` shows."
+} else {
+    "Also: raw events (r20d1, cpu/event=0xd1,umask=0x20/), and the vendor's names \
+    that `perf list` shows.\nAdd :p, :pp or :ppp for that precise level, or :P for the highest."
+};
 
 fn spellings(entry: &Entry) -> String {
     [&[&*entry.name], &*entry.aliases].concat().join(", ")

@@ -213,7 +213,11 @@ fn branch_records(facts: &Facts) -> Finding {
             depth.as_deref().into_iter().chain(pmu.branch_stack_modes.iter().copied()).collect();
         (!words.is_empty()).then(|| words.join(", "))
     });
-    summary.map_or_else(|| limited("no branch records for --branch-stack", hardware_fix(facts)), ok)
+    let missing = "no branch records for --branch-stack";
+    if summary.is_none() && facts.architecture == "aarch64" {
+        return limited(missing, "leave that flag out: they are read on x86-64 only");
+    }
+    summary.map_or_else(|| limited(missing, hardware_fix(facts)), ok)
 }
 
 fn sample_rate(facts: &Facts) -> Finding {

@@ -13,6 +13,7 @@ impl SavedRegisters {
     const STATE: usize = 33;
     /// Negative outside a system call.
     const SYSTEM_CALL: usize = 35;
+    const RT_SIGRETURN: i32 = 139;
     const EXCEPTION_LEVEL: u64 = 0xf;
     const MODE_32: u64 = 0x10;
 
@@ -23,6 +24,9 @@ impl SavedRegisters {
             ($($index:literal)*) => {$(self.0[$index] = from.load($index);)*};
         }
         load!(0 1 9 11 12 13 15 16 17 19 20 21 28 29 30 31 32 33);
+        // Back to its `svc`, since the next instruction is no part of the trampoline.
+        let is_signal_return = from.load::<i32>(Self::SYSTEM_CALL) == Self::RT_SIGRETURN;
+        self.0[Self::PC] -= 4 * u64::from(is_signal_return);
     }
 
     #[inline(always)]

@@ -34,6 +34,17 @@ impl Frame {
     pub const EMPTY: Self =
         Self { base: SP, offset: 0, link: Saved::InRegister, frame_pointer: Saved::InRegister };
 
+    /// The rows of glibc's lazy resolver leave out the two words that the PLT has pushed. The link
+    /// register is one of them, and so seems to lie in the caller's frame.
+    fn with_pushed_link(self) -> Option<Self> {
+        if self.link != Saved::At(WORD) || self.frame_pointer != Saved::InRegister {
+            return Some(self);
+        }
+        let offset = self.offset.checked_add(2 * WORD)?;
+        let link = if offset == 0 { Saved::InRegister } else { Saved::At(-WORD) };
+        Some(Self { offset, link, ..self })
+    }
+
     pub fn rule(self, kind: u8) -> Option<Rule> {
         let (slot, saves_link) = match self.link {
             Saved::InRegister => (0, 0),
@@ -85,6 +96,7 @@ pub(super) fn compile(row: &UnwindTableRow<usize>, return_column: Register) -> R
             return (base == SP).then_some(Rule { offset, register: place_of(holder.0)?, ..kind });
         }
         Frame { base, offset, link: saved(return_column), frame_pointer: saved(AArch64::X29) }
+            .with_pushed_link()?
             .rule(Rule::OFFSET)
     };
     rule().unwrap_or(Rule::of_kind(Rule::UNSUPPORTED))

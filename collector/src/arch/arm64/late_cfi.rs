@@ -1,11 +1,13 @@
-//! Mends the call frame information of Clang before 15, which is right only in a function's body: it
-//! tells of the frame after the whole prologue, and never that the epilogue has taken it down.
+//! Mends call frame information that comes too late. That of Clang before 15 tells of the frame only
+//! after the whole prologue, and never that the epilogue has taken it down.
 
 use collector_common::unwind::arm64::{SAVES_FRAME_POINTER, SAVES_LINK, link_slot};
 use collector_common::unwind::{Registers, Rule};
 
 use super::frame::{Frame, Saved, WORD};
-use super::operation::{FRAME_POINTER, LENGTH, LINK, Operation, SP, operations};
+use super::operation::{
+    FRAME_POINTER, LANDING_PAD, LENGTH, LINK, NOP, Operation, SP, operations, words,
+};
 use super::return_path::before;
 use crate::arch::Row;
 
@@ -14,13 +16,24 @@ pub(super) const REACH: u64 = 24 * LENGTH;
 
 /// The rows to put after `row`, whose instructions are `code`. `next` is the rule that follows.
 pub(super) fn rows(row: Row, code: &[u8], next: Rule) -> Vec<Row> {
-    match (on_frame_pointer(row.rule), on_frame_pointer(next)) {
-        (Some(_), _) => epilogues(row, code),
-        (_, Some(body)) if Frame::EMPTY.rule(Rule::OFFSET) == Some(row.rule) => {
-            prologue(row, code, body).unwrap_or_default()
-        }
-        _ => Vec::new(),
+    if on_frame_pointer(row.rule).is_some() {
+        return epilogues(row, code);
     }
+    if Frame::EMPTY.rule(Rule::OFFSET) != Some(row.rule) {
+        return Vec::new();
+    }
+    match on_frame_pointer(next) {
+        Some(body) => prologue(row, code, body).unwrap_or_default(),
+        None => resolver_entry(row, code, next).into_iter().collect(),
+    }
+}
+
+/// glibc's lazy resolver tells of what the PLT has pushed only after its landing pad.
+fn resolver_entry(row: Row, code: &[u8], next: Rule) -> Option<Row> {
+    let pushed = Frame { offset: 2 * WORD, link: Saved::At(-WORD), ..Frame::EMPTY };
+    (pushed.rule(Rule::OFFSET) == Some(next)).then_some(())?;
+    let (start, word) = words(code, row.start).next_back()?;
+    matches!(word, NOP | LANDING_PAD).then_some(Row { start, rule: next })
 }
 
 fn on_frame_pointer(rule: Rule) -> Option<Frame> {
@@ -36,16 +49,11 @@ fn on_frame_pointer(rule: Rule) -> Option<Frame> {
     })
 }
 
-fn is_straight(operation: Operation) -> bool {
-    use Operation::{Add, Address, Other, Transfer, Write};
-    matches!(operation, Address { .. } | Add { .. } | Transfer(_) | Write(_) | Other)
-}
-
 /// `None` unless the code leads back from `body` to no frame at all.
 fn prologue(row: Row, code: &[u8], body: Frame) -> Option<Vec<Row>> {
     let (mut frame, mut rows) = (body, Vec::new());
     for (start, operation) in operations(code, row.start).rev().take((REACH / LENGTH) as usize) {
-        frame = before(operation, frame).filter(|_| is_straight(operation))?;
+        frame = before(operation, frame).filter(|_| operation.is_straight())?;
         rows.insert(0, Row { start, rule: frame.rule(Rule::OFFSET)? });
         if frame == Frame::EMPTY {
             return Some(rows);
@@ -65,7 +73,7 @@ fn epilogues(row: Row, code: &[u8]) -> Vec<Row> {
         let mut rest = Vec::new();
         let exit = all.by_ref().take((REACH / LENGTH) as usize).find(|it| {
             rest.push(*it);
-            !is_straight(it.1)
+            !it.1.is_straight()
         });
         let Some((last, Operation::Return(LINK) | Operation::Jump(_) | Operation::JumpRegister(_))) =
             exit

@@ -6,6 +6,7 @@ mod go;
 mod late_cfi;
 mod linking;
 mod listing;
+mod no_return;
 mod operation;
 mod return_path;
 #[cfg(test)]

@@ -134,6 +134,12 @@ impl Operation {
         }
     }
 
+    /// The next instruction follows it, and no other.
+    pub fn is_straight(self) -> bool {
+        use Operation::{Add, Address, Other, Transfer, Write};
+        matches!(self, Address { .. } | Add { .. } | Transfer(_) | Write(_) | Other)
+    }
+
     /// Whether it changes `register`, other than as a call or as the base of a transfer does.
     pub fn writes(self, register: u8) -> bool {
         match self {

@@ -6,6 +6,7 @@ use std::ops::Range;
 use collector_common::unwind::Rule;
 
 use super::frame::{Frame, Saved};
+use super::no_return;
 use super::operation::{FRAME_POINTER, LENGTH, LINK, Operation, SP, Transfer, operations};
 use crate::arch::Row;
 use crate::{HashMap, HashSet};
@@ -24,7 +25,8 @@ pub(super) fn rows(code: &[u8], base: u64, wanted: Range<u64>, default: Rule) ->
     let mut search = Search { code, base, solved, visited, steps: 0 };
     let row = |address: u64| {
         let solved_before = search.solved.len();
-        let rule = search.solve(address, 0).and_then(|frame| frame.rule(Rule::OFFSET));
+        let frame = search.solve(address, 0).or_else(|| search.at_call_without_return(address));
+        let rule = frame.and_then(|frame| frame.rule(Rule::OFFSET));
         // After a search that found nothing at all, what it visited is not worth another visit.
         if search.solved.len() > solved_before {
             search.visited.clear();
@@ -46,6 +48,13 @@ impl Search<'_> {
     fn operation(&self, address: u64) -> Option<Operation> {
         let code = self.code.get(usize::try_from(address.checked_sub(self.base)?).ok()?..)?;
         Some(operations(code, address).next()?.1)
+    }
+
+    fn at_call_without_return(&self, address: u64) -> Option<Frame> {
+        matches!(self.operation(address)?, Operation::Call(_) | Operation::CallRegister(_))
+            .then_some(())?;
+        let earlier = (1..).map_while(|back| self.operation(address.checked_sub(back * LENGTH)?));
+        no_return::frame(&Vec::from_iter(earlier.take(no_return::LONGEST_BODY)))
     }
 
     /// The header hands the resolver two words, which the resolver takes off.

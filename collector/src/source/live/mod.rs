@@ -9,6 +9,7 @@ mod drain;
 mod follower;
 mod halves;
 mod hosted_frames;
+mod kernel_frames;
 mod limit;
 mod marks;
 mod meters;

@@ -12,6 +12,7 @@ use super::copies::Copies;
 use super::follower::Follower;
 use super::halves::Stacks;
 use super::hosted_frames::{HostedResolver, Moments};
+use super::kernel_frames::{self, Exceptions};
 use super::limit::{Admission, StackLimit};
 use super::scripts::{NoRoom, ScriptResolver};
 use super::setup::MAX_CHAIN;
@@ -66,6 +67,7 @@ pub struct Resolver<'a> {
     chains: HashMap<ChainKey, Callers>,
     scripts: ScriptResolver,
     hosted: HostedResolver,
+    exceptions: Exceptions,
     tasks: HashMap<(ProcessKey, Option<u32>, [u8; 16], u64), TaskId>,
 }
 
@@ -111,6 +113,7 @@ impl<'a> Resolver<'a> {
             chains: HashMap::default(),
             scripts: ScriptResolver::default(),
             hosted: HostedResolver::default(),
+            exceptions: Exceptions::default(),
             tasks: HashMap::default(),
         }
     }
@@ -286,19 +289,10 @@ impl<'a> Resolver<'a> {
         self.stacks.iter().find_map(|stacks| stacks.get(id)).unwrap_or(absent)
     }
 
-    /// The kernel walks its own stack by frame records, and so skips the caller of a function that
-    /// has none yet. That function's link register points outside it, and at no recorded return.
-    fn skipped_kernel_caller(&self, key: &CountKey) -> Option<u64> {
-        let link = *key.kernel_link.first().filter(|it| **it != 0 && key.top >= KERNEL_START)?;
-        let kernel = &self.recording.mapping(self.kernel).module;
-        (self.stack(key.kernel_stack).0.first() != Some(&link)).then_some(())?;
-        let caller = kernel.function_at(link - 1)?;
-        (caller.contains(&link) && !caller.contains(&key.top)).then_some(link)
-    }
-
     fn callers(&mut self, key: &CountKey, moment: Moment<'a>, has_room: bool) -> Callers {
         let top_is_kernel = key.top >= KERNEL_START;
-        let skipped = self.skipped_kernel_caller(key);
+        let module = &self.recording.mapping(self.kernel).module;
+        let skipped = kernel_frames::skipped_caller(module, key, || self.stack(key.kernel_stack).0);
         let chain_key = (key.process, key.kernel_stack, key.user_stack, top_is_kernel, skipped);
         let reusable = moment.space.is_none_or(AddressSpace::is_settled) && key.top != 0;
         if let Some(known) = self.chains.get(&chain_key).filter(|_| reusable) {
@@ -310,18 +304,20 @@ impl<'a> Resolver<'a> {
             .iter()
             .skip(usize::from(key.top == IN_KERNEL))
             .filter(|frame| (KERNEL_START..FIRST_MARKER).contains(frame));
-        let mut chain: Vec<Address> = skipped
-            .iter()
-            .chain(kernel)
-            .map(|frame| self.locate(RawAddress::Return(*frame), moment))
-            .collect();
-        let kernel_frames = chain.len();
+        let (mut chain, mut callee) = (Vec::new(), key.top);
+        for &frame in skipped.iter().chain(kernel) {
+            let module = &self.recording.mapping(self.kernel).module;
+            let is_return = !self.exceptions.is_entry(module, callee);
+            chain.push(self.locate(RawAddress::of_code(frame, is_return), moment));
+            callee = frame;
+        }
+        let kernel_length = chain.len();
         let end = if key.flags & CountKey::UNWOUND != 0 {
             self.push_unwound(key.user_stack, moment, &mut chain)
         } else {
             self.push_walked(key, moment, &mut chain)
         };
-        let has_user_part = chain.len() > kernel_frames || key.top != 0 && !top_is_kernel;
+        let has_user_part = chain.len() > kernel_length || key.top != 0 && !top_is_kernel;
         let id = match has_room {
             true => Some(self.recording.intern_chain(&chain)),
             false => self.recording.chains.find(&chain),
