@@ -161,7 +161,7 @@ fn go_is_unwound_across_every_switch() {
             leads("main.computing", &["main.main", "runtime.goexit"]);
             leads("runtime.copystack", &["runtime.goexit"]);
             leads("runtime.gcDrain", &["runtime.systemstack", "runtime.goexit"]);
-            leads("runtime.sigtramp", &[]);
+            leads("main.signalling", &["main.main", "runtime.goexit"]);
             if uses_c {
                 leads(
                     "main.callback",
