@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use collector_common::unwind::Rule;
 
-use super::operation::{LANDING_PAD, LENGTH, Operation, words};
+use super::operation::{LANDING_PAD, LENGTH, NOP, Operation, words};
 
 /// `mov x8, #139; svc #0`: `rt_sigreturn`, in the vDSO and in musl.
 const SIGNAL_RETURN: [u32; 2] = [0xd280_1168, 0xd400_0001];
-/// glibc's `__startcontext` starts with `mov x0, x19`, and a `cbnz x0` back to `setcontext`.
+/// glibc's `__startcontext` has a landing pad or a `nop`, `mov x0, x19`, and a `cbnz x0` back to `setcontext`.
 const NEXT_CONTEXT: u32 = 0xaa13_03e0;
 const BRANCH_BACK_ON_X0: (u32, u32) = (0xff80_001f, 0xb580_0000);
 
@@ -29,7 +29,7 @@ pub(super) fn find(code: &[u8], address: u64) -> Vec<(Range<u64>, Rule)> {
             matches!(Operation::of(word(index + 2)?, 0), Operation::Jump(_) | Operation::Call(_));
         (first == NEXT_CONTEXT && second & BRANCH_BACK_ON_X0.0 == BRANCH_BACK_ON_X0.1 && leaves)
             .then_some(())?;
-        let has_pad = word(index.wrapping_sub(1)) == Some(LANDING_PAD);
+        let has_pad = matches!(word(index.wrapping_sub(1)), Some(LANDING_PAD | NOP));
         let start = start.checked_sub(LENGTH * u64::from(has_pad))?;
         Some((start.checked_sub(1)?..start, Rule::of_kind(Rule::FIBER_ROOT)))
     };
