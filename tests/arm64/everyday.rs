@@ -147,7 +147,7 @@ fn go_is_unwound_across_every_switch() {
             let mut profile = guest.profile(&format!("{name}.json"));
             assert_share(name, &profile, |it| it.unwind.is_some(), is_whole, 98.0);
             // There the kernel has rewritten only some of the registers.
-            profile.stacks.retain(|it| it.stack[0].function != "do_signal");
+            profile.stacks.retain(|it| !it.has("do_signal") && !it.has("__arm64_sys_rt_sigreturn"));
             let leads = |inner: &str, outer: &[&str]| {
                 let right = |stack: &Stack| {
                     let mut callers =

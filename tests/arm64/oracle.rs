@@ -32,8 +32,13 @@ fn stacks(guest: &Guest, form: &str) -> Vec<Vec<u64>> {
     succeed(&mut script).0.lines().map(stack).collect()
 }
 
+/// Where only a restored caller's function is known, its address is one past that function's start.
 fn has_false_call(stack: &[u64], truth: &[u64]) -> bool {
-    stack.windows(2).any(|call| !call.contains(&GAP) && !truth.windows(2).any(|it| it == call))
+    let is_same = |(shown, real): (&u64, &u64)| {
+        shown == real || (shown % 4 == 1 && real.wrapping_sub(*shown) < 1024)
+    };
+    let is_true = |call: &[u64]| truth.windows(2).any(|it| call.iter().zip(it).all(is_same));
+    stack.windows(2).any(|call| !call.contains(&GAP) && !is_true(call))
 }
 
 #[test]
