@@ -83,7 +83,9 @@ fn samples_have_the_chain_that_v8_reports() {
                 let is_there = |it: &Stack| script_frames(it)[0].2 == Some(line);
                 profile.percent_of(has_line_in_spin, is_there)
             });
-            let is_in_loop = in_head + in_body > 90.0 && (in_body > 20.0 || is_maglev);
+            // Under stress there may be too few samples to tell how they divide.
+            let is_divided = in_body > 20.0 || is_maglev || profile.samples(has_line_in_spin) < 40;
+            let is_in_loop = in_head + in_body > 90.0 && is_divided;
             assert!(in_spin > 90.0 && is_in_loop, "{in_spin} {in_head} {in_body}");
             for name in ["area", "recurse", "compare", "visit", "counter", "größe", "calledBack"]
             {
