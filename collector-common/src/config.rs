@@ -70,7 +70,8 @@ pub struct KernelOffsets {
     pub task_exec_id: u32,
     pub task_mm: u32,
     pub task_pid: u32,
-    pub task_thread_pointer: u32,
+    /// The thread pointer, on arm64 too.
+    pub task_fs_base: u32,
     pub task_flags: u32,
     pub task_stack: u32,
     pub mm_exec_pages: u32,

@@ -52,7 +52,7 @@ pub(super) fn send_stack<T: Trigger>(sampler: &mut Sampler<T>) {
 fn copy_pages(scratch: &mut Scratch) {
     let start = scratch.copy.request.stack_start;
     let arguments: u64 = read(task::mm_address(scratch), config!(offsets.mm_start_stack));
-    let thread_storage: u64 = read(scratch.task, config!(offsets.task_thread_pointer));
+    let thread_storage: u64 = read(scratch.task, config!(offsets.task_fs_base));
     write_volatile(
         &mut scratch.stack_size,
         arguments.wrapping_sub(start).min(thread_storage.wrapping_sub(start)),

@@ -53,7 +53,7 @@ fn find_thread(scratch: &mut Scratch) {
     let walk = &mut scratch.python.walk;
     walk.interpreter = *interpreter;
     walk.salt = scratch.key.process.salt();
-    walk.thread_pointer = read(scratch.task, config!(offsets.task_thread_pointer));
+    walk.thread_pointer = read(scratch.task, config!(offsets.task_fs_base));
     // The kernel learns it only when it switches tasks. After an exec it has the old image's.
     if IS_ARM64 && !kernel::read_user(&mut scratch.python.tag, 8, walk.thread_pointer) {
         walk.thread_pointer = 0;

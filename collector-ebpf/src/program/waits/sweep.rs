@@ -171,7 +171,7 @@ fn take_stacks(
     if !saved.are_user() || saved.are_32_bit() {
         sleeper.registers.ip = 0;
     }
-    sleeper.thread_pointer = read(sleeper.task, config!(offsets.task_thread_pointer));
+    sleeper.thread_pointer = read(sleeper.task, config!(offsets.task_fs_base));
     sweep.serial += 3;
     let key = &mut sleeper.wait.key;
     (key.ip, key.top) = (IN_KERNEL, IN_KERNEL);

@@ -100,7 +100,7 @@ fn offsets_in(bytes: &[u8]) -> Result<KernelOffsets, NoOffsets> {
         task_exec_id: offset(task, "self_exec_id")?,
         task_mm: offset(task, "mm")?,
         task_pid: offset(task, "thread_pid")?,
-        task_thread_pointer: fs_base.map_or(0, |(thread, base)| thread + base),
+        task_fs_base: fs_base.map_or(0, |(thread, base)| thread + base),
         task_flags: offset(task, "flags")?,
         task_stack: offset(task, "stack")?,
         mm_exec_pages: offset(mm, "exec_vm")?,
@@ -202,6 +202,6 @@ mod tests {
         collector_tests::require!(kernel_offsets().is_ok(), "needs the kernel's BTF");
         assert_eq!(without("self_exec_id").err(), Some(NoOffsets::NoField("self_exec_id")));
         assert_eq!(without("data_src").unwrap().sample_data_source, 0);
-        assert_eq!(without(THREAD_POINTER).unwrap().task_thread_pointer, 0);
+        assert_eq!(without(THREAD_POINTER).unwrap().task_fs_base, 0);
     }
 }
