@@ -78,7 +78,7 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "threads")) threads(count);
     for (int number = 0; number < count; number++) {
         if (!strcmp(argv[1], "mappings")) map_code(argv[0], 0), spin(10);
-        if (!strcmp(argv[1], "regions")) map_code(argv[2], 4096 + number * 65536l)(1000000), steady();
+        if (!strcmp(argv[1], "regions")) map_code(argv[2], 4096 + number * 65536l)(2000000), steady();
     }
     return 0;
 }

@@ -95,6 +95,11 @@ impl Tables {
         self.published.peek(&key.pid).is_some_and(|it| it.key == key && it.exec_pages == exec_pages)
     }
 
+    /// Whether it gets only the mappings that its stacks pass through, so that a new one changes nothing.
+    pub fn is_partial(&self, key: ProcessKey) -> bool {
+        self.published.peek(&key.pid).is_some_and(|it| it.key == key && it.chosen.is_some())
+    }
+
     pub fn note_sample(&mut self, pid: u32) {
         self.published.promote(&pid);
     }

@@ -169,7 +169,9 @@ impl Follower {
         }
         // By the drain it may be gone.
         self.containers.of(about.process, about.cgroup);
-        if !self.tables.is_current(about.process, about.exec_pages) {
+        // Where we get no events, this is the only word of a new mapping.
+        let is_followed = self.tracker.procfs.is_ours && self.tables.is_partial(about.process);
+        if !is_followed && !self.tables.is_current(about.process, about.exec_pages) {
             self.tracker.learn(about.process, about.time, now());
             let (then, latest) =
                 (self.tracker.space(pid, about.time), self.tracker.space(pid, u64::MAX));
