@@ -24,6 +24,8 @@ fn offcputime_sees_the_same_waits() {
     let mut process = Background::start(command.stdin(Stdio::piped()).stdout(Stdio::null()));
     let pid = process.pid().to_string();
     let mut peer = Command::new("offcputime");
+    // It drops a stack whose bucket is taken, which in its default 1,024 is common.
+    peer.args(["--stack-storage-size=131072", "--perf-max-stack-depth=48"]);
     let peer = peer.args(["-t", &pid, "8"]).stdout(Stdio::piped()).spawn().unwrap();
     let profile = std::thread::scope(|scope| {
         let ours = scope.spawn(|| workload.json(&format!("run --wall -p {pid}")).0);
