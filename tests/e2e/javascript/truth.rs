@@ -63,13 +63,14 @@ fn samples_have_the_chain_that_v8_reports() {
             let untrue = profile.stacks.iter().filter(|it| counts(it) && !is_right(it));
             let untrue: Vec<_> = untrue.map(|it| (it.functions(), chain(it))).take(3).collect();
             // Code that moves before it has been read is unknown.
-            let mut least = if flags.contains("compaction") { 90.0 } else { 99.0 };
+            let is_stressed = flags.contains("compaction");
+            let mut least = if is_stressed { 90.0 } else { 99.0 };
             let is_maglev = flags.starts_with("--maglev");
             if is_maglev && node.is(r"22\.[0-8]") {
                 println!("MISSED: this Maglev notes no place for a call from an inlined builtin");
                 least = 80.0;
             }
-            assert!(right >= least && wrong < 0.1, "{untrue:?}");
+            assert!(right >= least && wrong < 0.1, "{untrue:?} {:?}", profile.events);
 
             if !flags.contains("--no-maglev") && flags != "--jitless" && node.is(r"24|22\.[0-8]") {
                 let why = "its Maglev notes no places but calls";
@@ -83,9 +84,9 @@ fn samples_have_the_chain_that_v8_reports() {
                 let is_there = |it: &Stack| script_frames(it)[0].2 == Some(line);
                 profile.percent_of(has_line_in_spin, is_there)
             });
-            // Under stress there may be too few samples to tell how they divide.
-            let is_divided = in_body > 20.0 || is_maglev || profile.samples(has_line_in_spin) < 40;
-            let is_in_loop = in_head + in_body > 90.0 && is_divided;
+            // Maglev puts all of the loop on its head's line, and under stress it is long the top tier.
+            let is_in_loop =
+                in_head + in_body > 90.0 && (in_body > 20.0 || is_maglev || is_stressed);
             assert!(in_spin > 90.0 && is_in_loop, "{in_spin} {in_head} {in_body}");
             for name in ["area", "recurse", "compare", "visit", "counter", "größe", "calledBack"]
             {
