@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use collector_common::IS_ARM64;
 use collector_common::counts::{AccessKey, Count, CountKey, ProcessKey};
 use collector_common::script::ScriptFrame;
 use collector_common::store::{FIRST_MARKER, INTERRUPTED, StackId};
@@ -12,7 +13,7 @@ use super::copies::Copies;
 use super::follower::Follower;
 use super::halves::Stacks;
 use super::hosted_frames::{HostedResolver, Moments};
-use super::kernel_frames::{self, Exceptions};
+use super::kernel_frames::KernelFrames;
 use super::limit::{Admission, StackLimit};
 use super::scripts::{NoRoom, ScriptResolver};
 use super::setup::MAX_CHAIN;
@@ -67,7 +68,7 @@ pub struct Resolver<'a> {
     chains: HashMap<ChainKey, Callers>,
     scripts: ScriptResolver,
     hosted: HostedResolver,
-    exceptions: Exceptions,
+    kernel_frames: KernelFrames,
     tasks: HashMap<(ProcessKey, Option<u32>, [u8; 16], u64), TaskId>,
 }
 
@@ -113,7 +114,7 @@ impl<'a> Resolver<'a> {
             chains: HashMap::default(),
             scripts: ScriptResolver::default(),
             hosted: HostedResolver::default(),
-            exceptions: Exceptions::default(),
+            kernel_frames: KernelFrames::default(),
             tasks: HashMap::default(),
         }
     }
@@ -292,7 +293,8 @@ impl<'a> Resolver<'a> {
     fn callers(&mut self, key: &CountKey, moment: Moment<'a>, has_room: bool) -> Callers {
         let top_is_kernel = key.top >= KERNEL_START;
         let module = &self.recording.mapping(self.kernel).module;
-        let skipped = kernel_frames::skipped_caller(module, key, || self.stack(key.kernel_stack).0);
+        let walked = if IS_ARM64 { self.stack(key.kernel_stack).0 } else { &[] };
+        let skipped = self.kernel_frames.skipped_caller(module, key, walked);
         let chain_key = (key.process, key.kernel_stack, key.user_stack, top_is_kernel, skipped);
         let reusable = moment.space.is_none_or(AddressSpace::is_settled) && key.top != 0;
         if let Some(known) = self.chains.get(&chain_key).filter(|_| reusable) {
@@ -307,7 +309,7 @@ impl<'a> Resolver<'a> {
         let (mut chain, mut callee) = (Vec::new(), key.top);
         for &frame in skipped.iter().chain(kernel) {
             let module = &self.recording.mapping(self.kernel).module;
-            let is_return = !self.exceptions.is_entry(module, callee);
+            let is_return = !self.kernel_frames.is_exception_entry(module, callee);
             chain.push(self.locate(RawAddress::of_code(frame, is_return), moment));
             callee = frame;
         }
