@@ -54,11 +54,10 @@ impl Binary {
     fn with_late_cfi(&self, isa: &dyn InstructionSet, rows: &[Row], end: u64) -> Vec<Row> {
         let last = Row { start: end, rule: Rule::of_kind(Rule::UNSUPPORTED) };
         let mended = rows.iter().zip(rows.iter().skip(1).chain([&last])).flat_map(|(row, next)| {
-            // The first row may begin in the middle of an instruction.
-            let start = row.start.checked_next_multiple_of(4).unwrap_or(u64::MAX);
-            let length = next.start.saturating_sub(start) as usize;
-            let code = self.bytes_at(start).map_or(&[][..], |all| &all[..length.min(all.len())]);
-            [*row].into_iter().chain(isa.rows_for_late_cfi(Row { start, ..*row }, code, next.rule))
+            let length = next.start.saturating_sub(row.start) as usize;
+            let code =
+                self.bytes_at(row.start).map_or(&[][..], |all| &all[..length.min(all.len())]);
+            [*row].into_iter().chain(isa.rows_for_late_cfi(*row, code, next.rule))
         });
         mended.collect()
     }

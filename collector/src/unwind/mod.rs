@@ -5,6 +5,5 @@ pub(crate) mod bpf_rows;
 pub(crate) mod bpf_tables;
 mod stack_copy;
 
-pub(crate) use stack_copy::Step;
-pub(crate) use stack_copy::is_unread_vdso;
 pub use stack_copy::{StackCopy, Unwinder, UnwoundFrame, reconcile, rule_without_rows};
+pub(crate) use stack_copy::{Step, is_unread_vdso, vdso_returns_to};

@@ -105,15 +105,14 @@ impl Unwinder {
             });
             let stepped =
                 stepped.or_else(|| runtime((frames.len() - 1, mapping?), &mut registers, memory));
-            let is_unread_vdso = mapping.is_some_and(|it| is_unread_vdso(it, rule));
-            let by_rule = || match self.architecture {
-                Architecture::Arm64 if is_unread_vdso => {
-                    leave_vdso(mapping, &mut registers, memory, mask)
-                }
-                Architecture::Arm64 => arm64::step(rule, &mut registers, memory, mask),
+            let unread_vdso = mapping.filter(|it| is_unread_vdso(it, rule));
+            let by_rule = || match (self.architecture, unread_vdso) {
+                (Architecture::Arm64, Some(vdso)) => leave_vdso(vdso, &mut registers, memory, mask),
+                (Architecture::Arm64, None) => arm64::step(rule, &mut registers, memory, mask),
                 _ => step(rule, &mut registers, memory),
             };
             match stepped.unwrap_or_else(by_rule) {
+                // A step by the unwind information itself leaves the signature on.
                 Ok(()) => registers.ip &= mask,
                 Err(UnwindEnd::NoRule | UnwindEnd::UnsupportedRule)
                     if mapping.is_some_and(is_absent) =>
@@ -151,18 +150,22 @@ pub(crate) fn is_unread_vdso(mapping: &Mapping, rule: Rule) -> bool {
     mapping.module.kind == ModuleKind::Vdso && rule.kind == Rule::GAP
 }
 
-/// By the link register, unless the frame record has the same address and so is the vDSO's own.
+/// Whether such a vDSO returns to `link`. If the frame record has that address too, it is the
+/// vDSO's own, and serves.
+pub(crate) fn vdso_returns_to(vdso: &Mapping, link: u64, in_record: Option<u64>) -> bool {
+    !vdso.contains(link) && in_record != Some(link)
+}
+
 fn leave_vdso(
-    vdso: Option<&Mapping>,
+    vdso: &Mapping,
     registers: &mut Registers,
     memory: &mut impl Memory,
     mask: u64,
 ) -> Result<(), UnwindEnd> {
     let link = registers.get(arm64::LINK_PLACE).map(|link| link & mask);
-    let link = link.filter(|link| vdso.is_some_and(|it| !it.contains(*link)));
     let mut by_record = *registers;
     let stepped = arm64::step(Rule::of_kind(Rule::GAP), &mut by_record, memory, mask);
-    let Some(link) = link.filter(|link| *link != by_record.ip) else {
+    let Some(link) = link.filter(|link| vdso_returns_to(vdso, *link, Some(by_record.ip))) else {
         *registers = by_record;
         return stepped;
     };

@@ -16,6 +16,10 @@ pub(super) const REACH: u64 = 24 * LENGTH;
 
 /// The rows to put after `row`, whose instructions are `code`. `next` is the rule that follows.
 pub(super) fn rows(row: Row, code: &[u8], next: Rule) -> Vec<Row> {
+    // A row that was cut to the range asked for may begin in the middle of an instruction.
+    let partial = row.start.wrapping_neg() % LENGTH;
+    let row = Row { start: row.start.wrapping_add(partial), ..row };
+    let code = code.get(partial as usize..).unwrap_or_default();
     if on_frame_pointer(row.rule).is_some() {
         return epilogues(row, code);
     }

@@ -8,8 +8,9 @@ use super::recorder::Recorder;
 use crate::arch::{self, Control, InstructionSet};
 use crate::model::{Address, Architecture, ChainMethod, RawAddress, UnwindEnd};
 use crate::process::Recording;
-use crate::unwind::is_unread_vdso;
-use crate::unwind::{StackCopy, Unwinder, UnwoundFrame, reconcile};
+use crate::unwind::{
+    StackCopy, Unwinder, UnwoundFrame, is_unread_vdso, reconcile, vdso_returns_to,
+};
 
 /// The sizes in which processors have an LBR. A call stack that fills one has lost its oldest calls.
 const LBR_DEPTHS: [usize; 3] = [8, 16, 32];
@@ -132,7 +133,11 @@ impl Chains {
         let mapping = at.recording.mapping(top.mapping?);
         let rule = self.unwinder.rule(mapping, top.lookup());
         let is_caller = match is_unread_vdso(mapping, rule) {
-            true => caller.mapping != top.mapping && self.frames.get(start + 1) != Some(&caller),
+            true => vdso_returns_to(
+                mapping,
+                caller.value(),
+                self.frames.get(start + 1).map(|it| it.value()),
+            ),
             false => self.recorder.instruction_set()?.returns_to_link_register(rule),
         };
         (is_caller && caller.mapping.is_some()).then_some(caller)
