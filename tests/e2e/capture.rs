@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use collector_tests::{Profile, assert_split, build_c, build_rust, record, require};
+use collector_tests::{CpuTimes, Profile, assert_split, build_c, build_rust, record, require};
 use tempfile::tempdir;
 
 #[test]
@@ -58,13 +58,6 @@ fn system_calls_show_kernel_frames_over_user_frames() {
     assert!(share > 90.0, "{share}");
 }
 
-/// The time for which a hypervisor has kept our CPUs waiting: the eighth number in `/proc/stat`.
-fn stolen_seconds() -> f64 {
-    const TICKS_A_SECOND: f64 = 100.0;
-    let times = std::fs::read_to_string("/proc/stat").unwrap();
-    times.split_whitespace().nth(8).unwrap().parse::<f64>().unwrap() / TICKS_A_SECOND
-}
-
 fn assert_none_lost(flags: &[&str], unwind: &str, seconds: &str, at_least: usize) -> Profile {
     let folder = tempdir().unwrap();
     let program = build_c("many_stacks.c", &folder.path().join("many"), flags);
@@ -74,9 +67,9 @@ fn assert_none_lost(flags: &[&str], unwind: &str, seconds: &str, at_least: usize
     // A virtual machine that its host stalls misses timer ticks, which we rightly call skipped.
     let mut retries = 0..4;
     let profile = loop {
-        let stolen_before = stolen_seconds();
+        let before = CpuTimes::now();
         let profile = record(arguments).profile;
-        let (event, stolen) = (&profile.events[0], stolen_seconds() - stolen_before);
+        let (event, stolen) = (&profile.events[0], CpuTimes::now().since(before).stolen);
         let (skipped, count) = (event.lost["skipped"], event.other["count"].as_f64().unwrap());
         let missing = count / 1e9 - event.samples as f64 / 4999.0;
         let is_the_hosts = (skipped > 0 || missing >= 0.01 * count / 1e9)

@@ -13,6 +13,10 @@ use crate::{Profile, collector_path, has_program, succeed};
 /// The kernel series that have the simulated PMU.
 pub const GUEST_KERNELS: [&str; 2] = ["6.1", "6.12"];
 
+/// While the kernel patches its own code, QEMU's other CPU now and then runs a stale breakpoint, and
+/// a boot may hang before anything of ours has run. Any other failure is ours.
+const EMULATOR_FAULTS: [&str; 2] = [" int3: 0000 [#1]", "vm: the kernel did not boot"];
+
 /// One boot takes a while, so put several checks in each script.
 pub struct Guest {
     arguments: Vec<String>,
@@ -103,12 +107,11 @@ impl Guest {
         let prepared = self.files();
         for _ in 0..2 {
             let output = command.output().unwrap();
-            // While the kernel patches its own code, QEMU's other CPU now and then runs a stale
-            // breakpoint. That is the emulator's fault; any other failure is ours.
-            if !String::from_utf8_lossy(&output.stderr).contains(" int3: 0000 [#1]") {
+            let stderr = String::from_utf8_lossy(&output.stderr);
+            let Some(fault) = EMULATOR_FAULTS.iter().find(|it| stderr.contains(**it)) else {
                 return successful(&command, &output);
-            }
-            eprintln!("booting again, since QEMU ran stale code");
+            };
+            eprintln!("booting again, after a fault of QEMU: {fault}");
             for path in self.files().iter().filter(|path| !prepared.contains(path)) {
                 fs::remove_file(path).or_else(|_| fs::remove_dir_all(path)).unwrap();
             }

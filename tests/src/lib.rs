@@ -3,6 +3,7 @@
 mod backend;
 mod collector;
 mod guest;
+mod host;
 mod profile;
 mod python;
 mod script;
@@ -14,6 +15,7 @@ mod workload;
 pub use backend::{BACKEND_PYTHON, Backend, Pushed, PushedProfile};
 pub use collector::{Run, collector, collector_path, fail, record, succeed};
 pub use guest::{GUEST_KERNELS, Guest};
+pub use host::CpuTimes;
 pub use profile::{Event, Frame, Profile, Stack};
 pub use python::pythons;
 pub use script::{Place, Truth};

@@ -12,6 +12,7 @@ mod python;
 mod run;
 mod shell;
 mod soak;
+mod stalls;
 mod test;
 mod viewer;
 

@@ -148,12 +148,10 @@ pub fn install_node_modules() -> Result<()> {
 /// The profilers that the benchmarks compare with, and the programs that only they run.
 pub fn install_peers() -> Result<()> {
     install()?;
-    if !is_present("bpftrace") {
-        apt(&["bpftrace"])?;
-    }
-    if !is_present("/usr/lib/python3/dist-packages/flask") {
-        apt(&["python3-flask"])?;
-    }
+    apt_if_missing(&[
+        ("bpftrace", "bpftrace"),
+        ("/usr/lib/python3/dist-packages/flask", "python3-flask"),
+    ])?;
     if !is_present("py-spy") {
         micromamba(&["py-spy"]).context("py-spy is needed: `cargo install py-spy`")?;
     }

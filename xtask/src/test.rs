@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{arm64, packages, shell};
+use crate::{arm64, packages, shell, stalls};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -41,16 +41,19 @@ pub fn run(Args { suite, filters }: Args) -> Result<()> {
 
 fn in_arm64_guests(short: bool, filters: &[OsString]) -> Result<()> {
     packages::install()?;
-    let mut command = Command::new(build_end_to_end_tests("arm64")?);
-    command.env("PATH", packages::search_path()?).env("TEST_COLLECTOR", shell::build_release()?);
-    command.env("TEST_COLLECTOR_ARM64", arm64::install()?);
-    if short {
-        command
-            .env("TEST_ARM64_GUEST", "--kernel 6.12")
-            .args(filters.is_empty().then_some("everyday::"));
-    }
-    command.args(["--test-threads=1", "--nocapture"]).args(filters);
-    shell::run(command.current_dir(shell::workspace().join("tests"))).context("tests on arm64")
+    let tests = build_end_to_end_tests("arm64")?;
+    let (native, cross) = (shell::build_release()?, arm64::install()?);
+    let harness = || {
+        let mut command = Command::new(&tests);
+        command.env("PATH", packages::search_path()?).current_dir(shell::workspace().join("tests"));
+        command.env("TEST_COLLECTOR", &native).env("TEST_COLLECTOR_ARM64", &cross);
+        command.envs(short.then_some(("TEST_ARM64_GUEST", "--kernel 6.12")));
+        command.args(["--test-threads=1", "--nocapture"]);
+        Ok(command)
+    };
+    let everyday = ["everyday::".into()];
+    let filters = if short && filters.is_empty() { &everyday } else { filters };
+    stalls::run_tests(harness, filters).context("tests on arm64")
 }
 
 /// Runs the tests of one runtime, which take the versions to try from `variable`.
@@ -65,16 +68,19 @@ fn with_variables(variables: &[(&str, OsString)], filters: &[OsString]) -> Resul
     // Second, since for `collector/tests` cargo puts an unoptimized binary in this one's place.
     let collector = shell::build_release()?;
 
-    // Some workloads are built with rustc, which rustup finds through these.
-    let mut command =
-        shell::as_root("env", &["CI", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "RUST_BACKTRACE"])?;
-    command.arg(shell::assignment("PATH", packages::search_path()?));
-    command.arg(shell::assignment("TEST_COLLECTOR", collector));
-    command.args(variables.iter().map(|(name, value)| shell::assignment(name, value)));
-    // A profile's shares depend on what else is running.
-    command.arg(build_end_to_end_tests("e2e")?).arg("--test-threads=1").args(filters);
-    let end_to_end = shell::run(command.current_dir(shell::workspace().join("tests")));
-    unit.and(end_to_end.context("end-to-end tests"))
+    let tests = build_end_to_end_tests("e2e")?;
+    let harness = || {
+        // Some workloads are built with rustc, which rustup finds through these.
+        let mut command =
+            shell::as_root("env", &["CI", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "RUST_BACKTRACE"])?;
+        command.arg(shell::assignment("PATH", packages::search_path()?));
+        command.arg(shell::assignment("TEST_COLLECTOR", &collector));
+        command.args(variables.iter().map(|(name, value)| shell::assignment(name, value)));
+        // A profile's shares depend on what else is running.
+        command.arg(&tests).arg("--test-threads=1").current_dir(shell::workspace().join("tests"));
+        Ok(command)
+    };
+    unit.and(stalls::run_tests(harness, filters).context("end-to-end tests"))
 }
 
 /// Our own code has a debug build's checks, and shares its dependencies with the release build.
