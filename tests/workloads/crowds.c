@@ -1,5 +1,6 @@
 // Makes many of one thing. It is its own library, with -DLIBRARY.
 // usage: crowds libraries FILE COUNT | mappings COUNT | processes COUNT | threads COUNT | regions FILE COUNT
+//      | growth FILE COUNT
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
@@ -71,10 +72,22 @@ static void threads(int count) {
         if (pthread_create(&thread, 0, spin_and_pause, 0)) exit(1);
 }
 
+// Beside many mappings, it works in one that then grows, and goes on in the new part.
+static KEPT void growth(const char *path, int count) {
+    enum { PIECE = 65536 };
+    for (int number = 0; number < count; number++) map_code(path, 0);
+    char *code = mmap(0, 2 * PIECE, PROT_READ, MAP_PRIVATE, open(path, O_RDONLY), 4096);
+    for (char *piece = code; piece < code + 2 * PIECE; piece += PIECE) {
+        if (mprotect(piece, PIECE, PROT_READ | PROT_EXEC)) exit(1);
+        for (clock_t end = clock() + 700000; clock() < end;) ((long (*)(long))piece)(20000000);
+    }
+}
+
 int main(int argc, char **argv) {
     int count = atoi(argv[argc - 1]);
     if (!strcmp(argv[1], "libraries")) libraries(argv[2], count);
     if (!strcmp(argv[1], "processes")) processes(count);
+    if (!strcmp(argv[1], "growth")) growth(argv[2], count);
     if (!strcmp(argv[1], "threads")) threads(count);
     for (int number = 0; number < count; number++) {
         if (!strcmp(argv[1], "mappings")) map_code(argv[0], 0), spin(10);

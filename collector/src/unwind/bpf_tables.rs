@@ -29,14 +29,17 @@ const MAX_RANGES: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 /// No process has this many executable pages, so the program asks about any address that it lacks.
 const INCOMPLETE: u64 = u64::MAX;
 
+/// The end and the module of each mapping, by its start.
+type Chosen = LruCache<u64, (u64, u32)>;
+
 struct Published {
     key: ProcessKey,
     exec_pages: u64,
     entry: ProcessEntry,
     parts: u32,
     modules: Vec<u32>,
-    /// The starts of the mappings that are published, if not all are.
-    chosen: Option<LruCache<u64, ()>>,
+    /// The mappings that are published, if not all are.
+    chosen: Option<Chosen>,
     /// Those whose files had not come yet.
     pending: Vec<Arc<Module>>,
     /// The time of the first sample whose stack needed rows.
@@ -95,7 +98,7 @@ impl Tables {
         self.published.peek(&key.pid).is_some_and(|it| it.key == key && it.exec_pages == exec_pages)
     }
 
-    /// Whether it gets only the mappings that its stacks pass through, so that a new one changes nothing.
+    /// Whether it gets only the mappings that its stacks pass through, which [`Self::want`] keeps current.
     pub fn is_partial(&self, key: ProcessKey) -> bool {
         self.published.peek(&key.pid).is_some_and(|it| it.key == key && it.chosen.is_some())
     }
@@ -182,7 +185,9 @@ impl Tables {
     pub fn want(&mut self, (pid, time): (u32, u64), mapping: &Mapping, address: u64) {
         // Rows are of no use without the process's ranges, which one that has ended does not get.
         let Some(known) = self.published.get_mut(&pid) else { return };
-        if known.chosen.as_mut().is_some_and(|chosen| chosen.put(mapping.start, ()).is_none()) {
+        // A mapping may grow, as a JIT's does.
+        let extent = (mapping.end, mapping.module.id());
+        if known.chosen.as_mut().is_some_and(|it| it.put(mapping.start, extent) != Some(extent)) {
             self.outdated.push(pid);
         }
         if *known.first_wanted.get_or_insert(time) != time || !self.loads_rows_late {
@@ -284,10 +289,10 @@ impl Tables {
 }
 
 /// The mappings to publish, in order.
-fn code_of<'a>(space: &'a AddressSpace, chosen: Option<&LruCache<u64, ()>>) -> Vec<&'a Mapping> {
+fn code_of<'a>(space: &'a AddressSpace, chosen: Option<&Chosen>) -> Vec<&'a Mapping> {
     let mut code: Vec<&Mapping> = match chosen {
         Some(chosen) => {
-            chosen.iter().filter_map(|(start, ())| space.find(*start, u64::MAX)).collect()
+            chosen.iter().filter_map(|(start, _)| space.find(*start, u64::MAX)).collect()
         }
         None => space.mappings().collect(),
     };

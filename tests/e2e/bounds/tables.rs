@@ -49,16 +49,32 @@ fn a_full_table_of_processes_keeps_those_in_use() {
     assert!(percent_whole(&profile, "steady") > 99.0);
 }
 
-#[test]
-fn a_full_table_of_rows_keeps_those_in_use() {
-    require!(root);
+/// It has `wide.so`, whose one function is so many loops, each in 64 KiB of its own.
+fn bench_with_wide_library(pieces: usize) -> Bench {
     let bench = bench();
     let piece = "1: dec %rdi; jnz 1b; ret; .skip 65536 - (. - 1b)";
     let code = format!(
-        ".globl wide; .type wide, @function; wide: .cfi_startproc\n.rept 2400\n{piece}\n.endr\n.cfi_endproc\n"
+        ".globl wide; .type wide, @function; wide: .cfi_startproc\n.rept {pieces}\n{piece}\n.endr\n.cfi_endproc\n"
     );
     std::fs::write(bench.path("wide.s"), code).unwrap();
     bench.run("cc -shared -nostdlib -Wl,-z,noexecstack -o wide.so wide.s");
+    bench
+}
+
+#[test]
+fn a_mapping_that_grows_among_many_is_unwound_in_the_kernel() {
+    require!(root);
+    let command = "$COLLECTOR run -e cpu-clock -o p.json -- ./crowds growth wide.so 600";
+    let profile = bench_with_wide_library(2).profile(command).profile;
+    let event = &profile.events[0];
+    assert!(event.counter("stack_copies") < event.samples / 4, "{event:?}");
+    assert!(percent_whole(&profile, "wide") > 99.0);
+}
+
+#[test]
+fn a_full_table_of_rows_keeps_those_in_use() {
+    require!(root);
+    let bench = bench_with_wide_library(2400);
     let command = "$COLLECTOR run -e cpu-clock -F 9999 -o p.json -- ./crowds regions wide.so 2400";
     let profile = bench.profile(command).profile;
     assert!(
