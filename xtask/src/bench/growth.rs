@@ -28,7 +28,11 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         let [small, large] = bench.compare(1, &works, |work| {
             let cost = bench
                 .cost(&[format!("collector run -e cpu-clock -F 4999 -- ./metered used {work}")])?;
-            all_lost += lost(&bench.summary("collector.pb.gz")?);
+            let event = bench.summary("collector.pb.gz")?;
+            if lost(&event) > 0.0 {
+                println!("{work} lost {}", event["lost"]);
+            }
+            all_lost += lost(&event);
             Ok(Cost { cpu: cost.cpu - bench.number("used")?, ..cost })
         })?;
         rows.extend(works.into_iter().zip([small, large]));

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 const MEGABYTE: f64 = 1e6;
+const RESET_PEAK_MEMORY: &str = "5";
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
@@ -95,6 +96,8 @@ pub fn cpu_now(pid: u32) -> f64 {
 
 pub fn measure(command: &mut Command) -> Result<Cost> {
     let errors = tempfile::NamedTempFile::new()?;
+    // A child's `ru_maxrss` starts from our own peak.
+    fs::write("/proc/self/clear_refs", RESET_PEAK_MEMORY)?;
     let started = Instant::now();
     let child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(errors.reopen()?).spawn();
     let child =
@@ -131,5 +134,17 @@ fn wait(child: &Child) -> (i32, libc::rusage) {
         let mut usage = std::mem::zeroed();
         libc::wait4(child.id() as i32, &mut status, 0, &mut usage);
         (status, usage)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn our_own_peak_memory_is_not_charged_to_a_child() {
+        drop(std::hint::black_box(vec![1_u8; 300_000_000]));
+        let memory = measure(&mut Command::new("true")).unwrap().memory;
+        assert!(memory > 0.0 && memory < 100.0, "{memory} MB");
     }
 }

@@ -15,7 +15,8 @@ mod viewer;
 mod waits;
 
 use std::ffi::OsString;
-use std::fs;
+use std::fs::{self, File};
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -183,7 +184,8 @@ impl Bench {
         struct Profile {
             events: Vec<Value>,
         }
-        let profile: Profile = serde_json::from_slice(&fs::read(self.file("summary.json"))?)?;
+        let json = BufReader::new(File::open(self.file("summary.json"))?);
+        let profile: Profile = serde_json::from_reader(json)?;
         profile.events.into_iter().next().context("the profile has no event")
     }
 
