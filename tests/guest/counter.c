@@ -272,6 +272,19 @@ void counters_take_nmi(struct pt_regs *regs)
 	}
 }
 
+bool is_interrupt_pending(void)
+{
+	bool is_pending = false;
+	unsigned long flags;
+	struct counter *c;
+
+	local_irq_save(flags);
+	list_for_each_entry(c, &this_cpu_ptr(&cpus)->counters, on_cpu)
+		is_pending |= !is_stopped(c) && c->phase == SKIDDING;
+	local_irq_restore(flags);
+	return is_pending;
+}
+
 /* A step can come after a task switch or a signal, so every one is ours unless a debugger's. */
 static int on_step(struct notifier_block *block, unsigned long what, void *data)
 {

@@ -13,6 +13,9 @@ extern struct unexported {
 	typeof(insn_decode) *insn_decode;
 } kernel;
 
+/* counter.c: whether this CPU has a record whose interrupt is still to come. */
+bool is_interrupt_pending(void);
+
 /* core.c */
 int register_core_pmu(void);
 int refresh_core_sysfs(void);

@@ -5,7 +5,7 @@
 
 #include "parts.h"
 
-#define RUN_MS 100
+#define RUN_MS 2
 
 static DEFINE_PER_CPU(unsigned long, guest_ip);
 
@@ -43,6 +43,9 @@ static int run_guest(const char *text, const struct kernel_param *param)
 	this_cpu_write(guest_ip, ip);
 	mdelay(RUN_MS);
 	this_cpu_write(guest_ip, 0);
+	/* KVM takes a pending NMI as it leaves the guest, before it clears the flag. */
+	while (is_interrupt_pending())
+		cpu_relax();
 	current->flags &= ~PF_VCPU;
 	preempt_enable();
 	return 0;

@@ -11,6 +11,7 @@ static void run_guest(unsigned long address) {
 }
 
 int main(void) {
-    run_guest((unsigned long)never_called);
-    run_guest(0xffffffff81001000);
+    // Often, so that the guest also stops between a record and its interrupt.
+    for (int turn = 0; turn < 100; turn++) run_guest((unsigned long)never_called);
+    for (int turn = 0; turn < 50; turn++) run_guest(0xffffffff81001000);
 }
