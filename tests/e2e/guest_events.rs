@@ -96,10 +96,6 @@ fn check_branches(name: &str, profile: &Profile) {
 }
 
 fn check_kernel(kernel: &str) {
-    require!(
-        Guest::is_available() && collector_tests::has_program("perf"),
-        "needs Debian, and perf"
-    );
     let guest = Guest::new(kernel);
     build_c("two_dispatchers.c", &guest.path("work"), &["-O0", "-fcf-protection=none"]);
     build_c("hold_event.c", &guest.path("hold_event"), &[]);
@@ -114,11 +110,10 @@ fn check_kernel(kernel: &str) {
 }
 
 #[test]
-fn on_6_1() {
-    check_kernel("6.1");
-}
-
-#[test]
-fn on_6_12() {
-    check_kernel("6.12");
+fn precise_events_open_and_give_their_fields() {
+    require!(
+        Guest::is_available() && collector_tests::has_program("perf"),
+        "needs Debian, and perf"
+    );
+    Guest::kernels(&["6.12", "6.1"]).iter().copied().for_each(check_kernel);
 }

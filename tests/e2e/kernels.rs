@@ -1,6 +1,6 @@
 //! Other kernels, and what would disturb the host: offline CPUs and a lowered sample rate.
 
-use collector_tests::{GUEST_KERNELS, Guest, Stack, assert_split, build_c, require};
+use collector_tests::{Guest, Stack, assert_split, build_c, require};
 
 use crate::python::runs;
 
@@ -24,7 +24,7 @@ const SCRIPT: &str = r#"
 #[test]
 fn stacks_hold_and_mishaps_are_shown_on_other_kernels() {
     require!(Guest::is_available(), "needs Debian's tools for the guest");
-    for kernel in GUEST_KERNELS {
+    for kernel in Guest::kernels(&["6.1", "6.12"]) {
         let guest = Guest::new(kernel).without_pmu();
         build_c("split.c", &guest.path("split"), &[]);
         build_c("awkward_frames.c", &guest.path("awkward"), &[]);

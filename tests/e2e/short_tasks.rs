@@ -114,7 +114,7 @@ fn short_tasks_get_their_share_on_other_kernels() {
         ./other threads 600 3000 & neighbour=$!
         collector run -F 149 -o relay.json -- ./relay forks 6 3000 >truth
         kill $neighbour";
-    for kernel in ["5.10", "6.1", "6.12"] {
+    for kernel in Guest::kernels(&["5.10", "6.1", "6.12"]) {
         let guest = Guest::new(kernel).without_pmu();
         build_c("relay.c", &guest.path("relay"), &["-fno-omit-frame-pointer"]);
         guest.run(SCRIPT);

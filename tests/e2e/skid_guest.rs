@@ -1,6 +1,6 @@
 //! Flagging and repair of live samples, on the simulated PMU.
 
-use collector_tests::{GUEST_KERNELS, Guest, Profile, Stack, build_c, require};
+use collector_tests::{Guest, Profile, Stack, build_c, require};
 use serde_json::Value;
 
 /// Every call that `known_calls.c` can make, but for that of `finish`.
@@ -67,7 +67,7 @@ pub fn check_repairs(profile: &Profile, caller_of_finish: &str, least_repaired: 
 #[test]
 fn live_samples_are_flagged_and_repaired() {
     require!(Guest::is_available(), "needs Debian's packages and gcc-12");
-    for kernel in GUEST_KERNELS {
+    for kernel in Guest::kernels(&["6.12", "6.1"]) {
         let guest = Guest::new(kernel);
         build_c("known_calls.c", &guest.path("work"), &["-no-pie", "-fno-omit-frame-pointer"]);
         build_c("known_calls.c", &guest.path("unoptimized"), &["-O0", "-fcf-protection=none"]);

@@ -10,8 +10,8 @@ use tempfile::TempDir;
 use crate::collector::successful;
 use crate::{Profile, collector_path, has_program, succeed};
 
-/// The kernel series that have the simulated PMU.
-pub const GUEST_KERNELS: [&str; 2] = ["6.1", "6.12"];
+/// `cargo xtask kernels` sets it.
+pub const ALL_KERNELS: &str = "TEST_ALL_KERNELS";
 
 /// While the kernel patches its own code, QEMU's other CPU now and then runs a stale breakpoint, and
 /// a boot may hang before anything of ours has run. Any other failure is ours.
@@ -30,6 +30,11 @@ fn rig() -> Command {
 }
 
 impl Guest {
+    /// The first of these, since a boot takes minutes, or all if [`ALL_KERNELS`] is set.
+    pub fn kernels(series: &'static [&'static str]) -> &'static [&'static str] {
+        if env::var_os(ALL_KERNELS).is_some() { series } else { &series[..1] }
+    }
+
     /// The rig unpacks Debian's packages, and builds its module with their compiler.
     pub fn is_available() -> bool {
         ["apt-get", "dpkg", "gcc-12", "make"].into_iter().all(has_program)

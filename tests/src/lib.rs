@@ -14,7 +14,7 @@ mod workload;
 
 pub use backend::{BACKEND_PYTHON, Backend, Pushed, PushedProfile};
 pub use collector::{Run, collector, collector_path, fail, record, succeed};
-pub use guest::{GUEST_KERNELS, Guest};
+pub use guest::{ALL_KERNELS, Guest};
 pub use host::CpuTimes;
 pub use profile::{Event, Frame, Profile, Stack};
 pub use python::pythons;

@@ -36,6 +36,8 @@ enum Task {
     Test(test::Args),
     /// Score the repair on real programs with known true stacks
     Accuracy(accuracy::Args),
+    /// Run the tests that boot a guest on every kernel that they know
+    Kernels,
     /// Test every version of CPython, and check its layout against its headers
     Python(python::Args),
     /// Test every version of HotSpot
@@ -59,6 +61,7 @@ fn main() -> anyhow::Result<()> {
         Task::Install(args) => run::install(args),
         Task::Test(args) => test::run(args),
         Task::Accuracy(args) => accuracy::run(args),
+        Task::Kernels => test::on_all_kernels(),
         Task::Python(args) => python::run(args),
         Task::Java(args) => java::run(args),
         Task::Node(args) => node::run(args),

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use collector_tests::ALL_KERNELS;
 
 use crate::{arm64, packages, shell, stalls};
 
@@ -60,6 +61,11 @@ fn in_arm64_guests(short: bool, filters: &[OsString]) -> Result<()> {
 pub fn on_versions(module: &str, variable: &str, versions: &[PathBuf]) -> Result<()> {
     let filters = [format!("{module}::").into(), "--nocapture".into()];
     with_variables(&[(variable, env::join_paths(versions)?)], &filters)
+}
+
+pub fn on_all_kernels() -> Result<()> {
+    let filters = ["on_other_kernels", "guest_events::", "skid_guest::"].map(OsString::from);
+    with_variables(&[(ALL_KERNELS, "1".into())], &filters)
 }
 
 fn with_variables(variables: &[(&str, OsString)], filters: &[OsString]) -> Result<()> {

@@ -1,8 +1,6 @@
 //! Waits against the workload's own clock.
 
-use collector_tests::{
-    GUEST_KERNELS, Guest, Profile, Stack, build_c, fail, has_program, require, succeed,
-};
+use collector_tests::{Guest, Profile, Stack, build_c, fail, has_program, require, succeed};
 
 use super::*;
 
@@ -195,7 +193,7 @@ fn what_cannot_be_recorded_is_refused_with_the_remedy() {
 #[test]
 fn waits_are_right_on_other_kernels() {
     require!(Guest::is_available(), "needs Debian's tools for the guest");
-    for kernel in GUEST_KERNELS {
+    for kernel in Guest::kernels(&["6.1", "6.12"]) {
         let guest = Guest::new(kernel).without_pmu();
         build_c("waits.c", &guest.path("waits"), &["-pthread"]);
         let (stdout, _) = guest.run(
