@@ -96,6 +96,7 @@ fn check_branches(name: &str, profile: &Profile) {
 }
 
 fn check_kernel(kernel: &str) {
+    println!("on {kernel}");
     let guest = Guest::new(kernel);
     build_c("two_dispatchers.c", &guest.path("work"), &["-O0", "-fcf-protection=none"]);
     build_c("hold_event.c", &guest.path("hold_event"), &[]);
