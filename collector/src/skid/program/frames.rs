@@ -2,7 +2,7 @@
 
 use collector_common::unwind::Rule;
 
-use super::{FunctionId, Place, Program};
+use super::{CallSite, Callee, FunctionId, Place, Program};
 use crate::arch::{FrameLayout, FrameState, StackEffect};
 use crate::skid::tuning::FRAMELESS_SHARE;
 
@@ -101,11 +101,23 @@ impl Program<'_> {
         let calls = in_image.filter_map(|function| {
             function.sites.iter().map(|id| self.site(*id)).find(|site| !site.is_tail)
         });
+        let calls = calls.filter(|call| !self.is_runtime_init(call));
         let calls: Vec<_> = calls.take(MAX_FUNCTIONS_CHECKED).collect();
         let not_set_up =
             calls.iter().filter(|call| self.is_set_up(call.place) == Some(false)).count();
         let keeps = not_set_up as f32 <= FRAMELESS_SHARE * calls.len() as f32;
         *self.keeps_frame_pointers.entry(image).or_insert(keeps)
+    }
+
+    /// Whether the call is in `_init`, or is `__libc_csu_init`'s to it. The C runtime brings both,
+    /// so they say nothing of how the module was compiled, and a small one has few other callers.
+    fn is_runtime_init(&self, call: &CallSite) -> bool {
+        let is_init = |id: FunctionId| {
+            let function = self.function(id);
+            let image = function.image.map(|image| self.image(image));
+            image.is_some_and(|image| image.is_in_init_section(function.bounds.start))
+        };
+        is_init(call.place.function) || matches!(call.callee, Callee::Function(id) if is_init(id))
     }
 
     pub fn is_outermost(&mut self, place: Place) -> bool {

@@ -47,6 +47,11 @@ impl Image {
         Some(start..start.saturating_add(*size))
     }
 
+    pub fn is_in_init_section(&self, offset: u64) -> bool {
+        let section = self.binary.as_deref().and_then(|binary| binary.section(".init"));
+        section.is_some_and(|section| section.file.contains(&offset))
+    }
+
     pub fn is_go(&self) -> bool {
         self.binary.as_deref().is_some_and(Binary::is_go)
     }

@@ -282,3 +282,24 @@ calls_bare.bare_caller:
     epilogue
     ret
 end calls_bare
+
+# What the C runtime links into a module. Neither keeps a frame pointer.
+    .text
+function csu_init
+    push %rbx
+    .cfi_def_cfa_offset 16
+    call init
+    pop %rbx
+    .cfi_def_cfa_offset 8
+    ret
+end csu_init
+
+    .section .init, "ax"
+function init
+    sub $8, %rsp
+    .cfi_def_cfa_offset 16
+    call *%rax
+    add $8, %rsp
+    .cfi_def_cfa_offset 8
+    ret
+end init

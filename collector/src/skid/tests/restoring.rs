@@ -53,6 +53,20 @@ fn a_function_that_is_only_called_directly_is_not_guessed_behind_a_pointer() {
 }
 
 #[test]
+fn a_sample_in_the_c_runtimes_init_does_not_stop_guesses() {
+    for runtime in ["init", "csu_init"] {
+        let mut rig = Rig::walked(0);
+        let outer = "main.through_pointer start.main";
+        rig.add("through_pointer", "through_pointer start.main", Evidence::default(), 20);
+        rig.add(runtime, runtime, Evidence::default(), 1);
+        assert_eq!(
+            rig.judge("handler", &format!("handler {outer}")),
+            format!("unchecked not_precise: +through_pointer.handler {outer}")
+        );
+    }
+}
+
+#[test]
 fn a_wrapper_without_samples_may_be_the_caller_of_a_long_loop() {
     let mut rig = Rig::walked(0);
     let outer = "through_pointer.handler main.through_pointer start.main";
