@@ -21,8 +21,15 @@ impl FileMap {
         unsafe { MmapOptions::new().offset(start).map(file) }.map(Self)
     }
 
+    /// The whole of a file that the kernel lets nobody map as shared.
+    pub fn private(file: &File) -> io::Result<Self> {
+        survive_truncation();
+        // SAFETY: as in `new`.
+        unsafe { MmapOptions::new().map_copy_read_only(file) }.map(Self)
+    }
+
     pub fn release_pages(&self) {
-        // SAFETY: a shared, read-only file mapping holds nothing that the file does not.
+        // SAFETY: a read-only file mapping holds nothing that the file does not.
         let _ = unsafe { self.0.unchecked_advise(UncheckedAdvice::DontNeed) };
     }
 }
@@ -32,6 +39,12 @@ impl Deref for FileMap {
 
     fn deref(&self) -> &[u8] {
         &self.0
+    }
+}
+
+impl AsRef<[u8]> for FileMap {
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 

@@ -3,7 +3,13 @@
 //! aya keeps the members of structures private. `btf-rs` takes 145 ms and 47 MB where this takes
 //! 7 ms and 6 MB, unless it can map the file, which kernels before 6.16 do not allow.
 
+use std::fs::{self, File};
+use std::io;
+
+use bytes::Bytes;
 use collector_common::config::{KernelOffsets, WaitOffsets};
+
+use crate::sys::file_map::FileMap;
 
 const PATH: &str = "/sys/kernel/btf/vmlinux";
 const MAGIC: u32 = 0xeb9f;
@@ -37,9 +43,11 @@ pub fn kernel_offsets() -> Result<KernelOffsets, NoOffsets> {
     offsets_in(&read()?)
 }
 
-fn read() -> Result<Vec<u8>, NoOffsets> {
-    std::fs::read(PATH).map_err(|error| match error.kind() {
-        std::io::ErrorKind::NotFound => NoOffsets::NoBtf,
+/// Reading takes a system call for each page. From Linux 6.16 on, the file can be mapped instead.
+fn read() -> Result<Bytes, NoOffsets> {
+    let mapped = File::open(PATH).and_then(|file| FileMap::private(&file)).map(Bytes::from_owner);
+    mapped.or_else(|_| fs::read(PATH).map(Bytes::from)).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => NoOffsets::NoBtf,
         _ => NoOffsets::Unreadable(error.to_string()),
     })
 }
@@ -191,7 +199,7 @@ mod tests {
 
     /// What this kernel's BTF gives once a field has another name.
     fn without(field: &str) -> Result<KernelOffsets, NoOffsets> {
-        let mut bytes = std::fs::read(PATH).unwrap();
+        let mut bytes = fs::read(PATH).unwrap();
         let at = memchr::memmem::rfind(&bytes, format!("\0{field}\0").as_bytes()).unwrap();
         bytes[at + 1] = b'?';
         offsets_in(&bytes)
