@@ -15,6 +15,8 @@ use super::{Capture, DRAIN_INTERVAL, now};
 const LONGEST_FILE_WAIT: Duration = Duration::from_secs(10);
 /// A sweep serves the program after this many threads.
 const THREADS_AT_ONCE: usize = 32;
+/// In a row, on a quiet machine.
+const MOST_DRAINS_LEFT_OUT: u32 = 9;
 
 impl Capture {
     pub(super) fn drain_time(&self) -> Instant {
@@ -49,6 +51,24 @@ impl Capture {
         }
         self.drain(late)?;
         self.waits.iter_mut().for_each(Waits::end_sweep);
+        Ok(())
+    }
+
+    /// While no process starts, ends or maps anything, the counts lose nothing by waiting: the
+    /// program asks for a drain before its maps are full.
+    pub(super) fn drain_unless_quiet(&mut self) -> Result<()> {
+        let may_wait = self.sizes.is_low_rate()
+            && self.follower.is_quiet
+            && self.follower.tracker.procfs.is_ours
+            && self.waits.is_none()
+            && !self.follower.copies.awaits_files()
+            && self.held.is_empty()
+            && self.drains_left_out < MOST_DRAINS_LEFT_OUT;
+        if !may_wait {
+            return self.drain(Late::Keep);
+        }
+        self.drains_left_out += 1;
+        self.end_interval();
         Ok(())
     }
 
@@ -102,13 +122,18 @@ impl Capture {
         self.held.extend(Some(held).filter(|held| !held.counts.is_empty()));
         self.follower.after_drain(is_due.then_some(flipped_at));
         if is_due {
-            self.next_drain = Instant::now() + DRAIN_INTERVAL;
-            for cpu in self.counters.dead_cpus() {
-                self.follower.apply_events(&self.counters);
-                self.counters.close_cpu(cpu);
-            }
+            (self.follower.is_quiet, self.drains_left_out) = (true, 0);
+            self.end_interval();
         }
         Ok(())
+    }
+
+    fn end_interval(&mut self) {
+        self.next_drain = Instant::now() + DRAIN_INTERVAL;
+        for cpu in self.counters.dead_cpus() {
+            self.follower.apply_events(&self.counters);
+            self.counters.close_cpu(cpu);
+        }
     }
 
     /// Adds those whose copies have been unwound since.

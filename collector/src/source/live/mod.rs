@@ -103,6 +103,8 @@ pub struct Capture {
     ledgers: Vec<Ledger>,
     began: Moment,
     next_drain: Instant,
+    /// Since the last one that was due and done.
+    drains_left_out: u32,
     next_look: Instant,
     next_answers: Instant,
     patience: Patience,
@@ -201,7 +203,7 @@ impl Capture {
             let next_restart = self.restart_stalled_events();
             let time = Instant::now();
             if self.follower.wants_drain || time >= self.drain_time() {
-                self.drain(Late::Keep)?;
+                self.drain_unless_quiet()?;
             }
             if time >= self.next_look {
                 // One wake-up then serves both.

@@ -183,6 +183,7 @@ impl Capture {
             ledgers,
             began: Moment::now(),
             next_drain: started + DRAIN_INTERVAL,
+            drains_left_out: 0,
             next_look: started + LOOK_INTERVAL,
             next_answers: started,
             patience: Patience::new(&sizes, event_bytes),
