@@ -14,7 +14,7 @@ pub use end::UnwindEnd;
 pub use registers::Registers;
 pub use retired::Retired;
 pub use rule::Rule;
-pub use step::{Memory, step, step_within};
+pub use step::{Memory, may_step_within, step, step_within};
 
 /// A deeper stack is cut here, and counted as [`UnwindEnd::TooDeep`].
 pub const MAX_FRAMES: usize = 512;

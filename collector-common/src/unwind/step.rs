@@ -90,35 +90,47 @@ pub fn step(
     Ok(())
 }
 
-/// Does what [`step`] does, for a caller's frame that has a [`Rule::OFFSET`] and lies within the
-/// `bytes` from `start` on, where `word` cannot fail. For any other it changes nothing, and is false.
+/// Whether [`step_within`] may take this frame, and so also those that it leads to.
+#[inline(always)]
+pub fn may_step_within(registers: &Registers) -> bool {
+    registers.after_call == 1 && registers.known & RESTORED == RESTORED
+}
+
+/// Does what [`step`] does, for a frame that has a [`Rule::OFFSET`] from `rsp` or `rbp` and lies
+/// within the `bytes` from `start` on. For any other it changes nothing, and is false. `word` takes
+/// an offset from `start`, and may give anything for one past those bytes.
 #[inline(always)]
 pub fn step_within(
-    rule: Rule,
+    rule: &Rule,
     registers: &mut Registers,
     start: u64,
     bytes: u64,
     word: impl Fn(u64) -> u64,
 ) -> bool {
-    let (sp, base) = (registers.sp(), registers.get(rule.register));
-    let Some(base) = base.filter(|_| rule.kind == Rule::OFFSET && registers.after_call == 1) else {
+    if rule.kind != Rule::OFFSET || rule.register | 1 != Registers::BP | Registers::SP {
         return false;
-    };
+    }
+    let base = registers.general[usize::from(rule.register & Registers::SP)];
     let cfa = base.wrapping_add(i64::from(rule.offset) as u64);
-    let (low, high) = (sp.wrapping_sub(start), cfa.wrapping_sub(WORD).wrapping_sub(start));
-    if high >= bytes || low > high || rule.bp_slot > 0 || rule.bx_slot > 0 {
+    let (low, top) = (registers.sp().wrapping_sub(start), cfa.wrapping_sub(start));
+    let high = top.wrapping_sub(WORD);
+    if high >= bytes || low > high {
         return false;
     }
-    let return_address = word(cfa.wrapping_sub(WORD));
-    if return_address == 0 {
+    // The special slots are positive, so they seem too deep.
+    let depth = |slot: i8| (-i64::from(slot) * WORD as i64) as u64;
+    let (bx_depth, bp_depth) = (depth(rule.bx_slot), depth(rule.bp_slot));
+    let return_address = word(high);
+    if bx_depth > top - low || bp_depth > top - low || return_address == 0 {
         return false;
     }
-    for (number, slot) in [(Registers::BX, rule.bx_slot), (Registers::BP, rule.bp_slot)] {
-        let address = cfa.wrapping_add((i64::from(slot) * WORD as i64) as u64);
-        if slot != Rule::SLOT_UNCHANGED && address >= sp {
-            registers.set(number, word(address));
-        }
+    // A branch would be hard to predict, and would add paths for the verifier. So for a register
+    // that was not saved, a word goes to `rax`, which is unknown from here on.
+    for (number, depth) in [(Registers::BX, bx_depth), (Registers::BP, bp_depth)] {
+        let if_saved = (depth.wrapping_neg() >> 32) as u8;
+        registers.general[usize::from(number & if_saved)] = word(top - depth);
     }
+    registers.known = RESTORED;
     arrive(registers, return_address, cfa, RESTORED).is_ok()
 }
 

@@ -1,4 +1,4 @@
-use super::{Registers, Rule, UnwindEnd, step, step_within};
+use super::{Registers, Rule, UnwindEnd, may_step_within, step, step_within};
 
 const SP: u64 = 0x7000;
 const RETURN: u64 = 0x40_1234;
@@ -101,11 +101,16 @@ fn a_null_return_address_is_the_end_only_under_a_call() {
     assert_eq!(unwind(Rule::frameless(16), top, &[1, 0]), Err(UnwindEnd::BadFrame));
 }
 
+fn known(registers: Registers) -> Registers {
+    let general = core::array::from_fn(|number| registers.get(number as u8).unwrap_or(0));
+    Registers { general, ..registers }
+}
+
 #[test]
 fn the_short_step_agrees_with_the_whole_one_or_changes_nothing() {
     let words = [0x7020, 0, RETURN, 0x7030, RETURN + 1, 5, RETURN + 2, 0];
     let (mut taken, mut left) = (0, 0);
-    for case in 0..1_u64 << 17 {
+    for case in 0..1_u64 << 19 {
         let mut bits = crate::store::mix(1, case);
         let mut pick = |count: u64| {
             let choice = bits % count;
@@ -121,11 +126,16 @@ fn the_short_step_agrees_with_the_whole_one_or_changes_nothing() {
             bx_slot: slots[pick(7)],
         };
         let mut before = Registers::at(0x40_1000, SP - 8 + 8 * pick(4) as u64);
-        before.set([Registers::BP, 10][pick(2)], SP + 8 * pick(4) as u64);
+        for number in [Registers::BX, Registers::BP, 10] {
+            before.set([number, number, number, 0][pick(4)], SP + 8 * pick(4) as u64);
+        }
         before.after_call = pick(2) as u16;
-        let (mut after, word) = (before, |address| words[(address - SP) as usize / 8]);
-        if step_within(rule, &mut after, SP, size_of_val(&words) as u64, word) {
-            assert_eq!(Ok(after), unwind(rule, before, &words), "{rule:?} {before:?}");
+        let (mut after, bytes) = (before, size_of_val(&words) as u64);
+        let word = |offset| words.get(offset as usize / 8).copied().unwrap_or(0xbad);
+        if may_step_within(&before) && step_within(&rule, &mut after, SP, bytes, word) {
+            let whole = unwind(rule, before, &words);
+            assert_eq!(Ok(known(after)), whole.map(known), "{rule:?} {before:?}");
+            assert!(may_step_within(&after));
             taken += 1;
         } else {
             assert_eq!(after, before);

@@ -5,7 +5,7 @@ use collector_common::tables::{MAX_RANGE_PARTS, MAX_ROW_PARTS, PAGE_BITS, PartKe
 use collector_common::unwind::{Rule, UnwindEnd};
 
 use super::scratch::{CACHED_RULE_BITS, Scratch};
-use crate::program::kernel::{self, opaque};
+use crate::program::kernel::{self, opaque, read_volatile};
 use crate::program::maps::{RANGES, ROWS};
 
 /// Sets `scratch.walk.rule`.
@@ -24,15 +24,16 @@ pub fn find(scratch: &mut Scratch, address: u64) -> Result<(), UnwindEnd> {
 }
 
 #[inline(always)]
-pub fn cached(scratch: &Scratch, address: u64) -> Option<Rule> {
+pub fn cached_slot(scratch: &Scratch, address: u64) -> Option<usize> {
     let (tag, slot) = cache_place(scratch, address);
-    (scratch.rules[slot].tag == tag).then(|| scratch.rules[slot].rule)
+    (scratch.rules[slot].tag == tag).then_some(slot)
 }
 
 #[inline(always)]
 fn cache_place(scratch: &Scratch, address: u64) -> (u64, usize) {
-    let tag = address ^ scratch.process.ranges;
-    (tag, (opaque(mix(0, tag)) >> (u64::BITS - CACHED_RULE_BITS)) as usize)
+    let tag = address ^ read_volatile(&scratch.process.ranges);
+    let slot = opaque(mix(0, tag) >> (u64::BITS - CACHED_RULE_BITS));
+    (tag, slot as usize % (1 << CACHED_RULE_BITS))
 }
 
 /// The state of a walk along a table's parts.

@@ -16,7 +16,7 @@ pub const CACHED_RULE_BITS: u32 = 11;
 pub const STORED_STACK_SLOTS: usize = 1024;
 pub const KNOWN_THREAD_BITS: u32 = 8;
 pub const KNOWN_START_BITS: u32 = 10;
-pub const WINDOW_WORDS: usize = 256;
+pub const WINDOW_WORDS: usize = PAGE / 8;
 
 #[repr(C)]
 pub struct Scratch {

@@ -4,7 +4,9 @@ use collector_common::IS_ARM64;
 use collector_common::counts::CountKey;
 use collector_common::request::PAGE;
 use collector_common::store::{Block, INTERRUPTED, StackId};
-use collector_common::unwind::{MAX_FRAMES, Memory, Rule, UnwindEnd, arm64, step, step_within};
+use collector_common::unwind::{
+    MAX_FRAMES, Memory, Rule, UnwindEnd, arm64, may_step_within, step, step_within,
+};
 
 use super::scratch::{Scratch, WINDOW_WORDS, Window};
 use super::{Sampler, Trigger, copy, hotspot, python, rules, store, task, v8};
@@ -14,7 +16,7 @@ use crate::program::maps::config;
 /// A frame's saved registers lie a little below the word that is read first.
 const WINDOW_MARGIN: u64 = 48;
 /// The verifier checks each of these rounds.
-const PLAIN_FRAMES_A_CALL: usize = 12;
+const PLAIN_FRAMES_A_CALL: u64 = 32;
 
 /// False if this task's stack is for the kernel to walk.
 #[inline(always)]
@@ -98,15 +100,15 @@ extern "C" fn visit_frame(_: u64, walker: &mut Walker<'_>) -> i64 {
 /// call, and where the kernel guards its returns, a call costs more than all the rest of a frame.
 #[inline(never)]
 fn pass_plain_frames(scratch: &mut Scratch, block: &mut Block) {
+    if !may_step_within(&scratch.walk.registers) || scratch.walk.frames_left < PLAIN_FRAMES_A_CALL {
+        return;
+    }
     for _ in 0..PLAIN_FRAMES_A_CALL {
         let ip = read_volatile(&scratch.walk.registers.ip);
-        let Some(rule) = rules::cached(scratch, ip.wrapping_sub(1)) else { return };
-        let Scratch { walk, window, pending, .. } = &mut *scratch;
-        if read_volatile(&walk.frames_left) == 0
-            || !step_within(rule, &mut walk.registers, window.start, window.bytes, |address| {
-                window.known_word(address)
-            })
-        {
+        let Some(slot) = rules::cached_slot(scratch, ip.wrapping_sub(1)) else { return };
+        let Scratch { walk, window, pending, rules, .. } = &mut *scratch;
+        let (start, bytes) = (read_volatile(&window.start), read_volatile(&window.bytes));
+        if !step_within(&rules[slot].rule, &mut walk.registers, start, bytes, |at| window.at(at)) {
             return;
         }
         walk.frames_left -= 1;
@@ -184,14 +186,14 @@ impl Memory for Window {
         {
             return None;
         }
-        Some(self.known_word(address))
+        Some(self.at(address.wrapping_sub(self.start)))
     }
 }
 
 impl Window {
     #[inline(always)]
-    fn known_word(&self, address: u64) -> u64 {
-        self.words[opaque(address.wrapping_sub(self.start) / 8) as usize % WINDOW_WORDS]
+    fn at(&self, offset: u64) -> u64 {
+        self.words[opaque(offset) as usize / 8 % WINDOW_WORDS]
     }
 
     /// Stays within one page, since the next may not be there.
