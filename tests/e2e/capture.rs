@@ -118,7 +118,7 @@ fn stacks_that_collide_in_the_stack_map_are_kept() {
     assert!(profile.events[0].counter("stack_collisions") > 100);
 }
 
-/// Nothing starts or is mapped meanwhile, so only the program's requests cause a drain.
+/// While nothing starts or is mapped on the machine, only the program's requests cause a drain.
 #[test]
 fn at_a_low_rate_more_stacks_than_the_maps_hold_lose_nothing() {
     require!(root);
@@ -128,7 +128,8 @@ fn at_a_low_rate_more_stacks_than_the_maps_hold_lose_nothing() {
         ["-e", "cpu-clock", "-F", "100", "--", program.to_str().unwrap(), "8", "2", "20"];
     let event = &record(arguments).profile.events[0];
     assert_eq!(event.lost.values().sum::<u64>(), event.lost["skipped"], "{event:?}");
-    assert!(event.counter("keys_drained") > 1000, "{event:?}");
+    // On two CPUs, a half holds 800.
+    assert!(event.counter("keys_drained") > 800, "{event:?}");
 }
 
 #[test]

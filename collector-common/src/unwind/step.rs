@@ -96,9 +96,9 @@ pub fn may_step_within(registers: &Registers) -> bool {
     registers.after_call == 1 && registers.known & RESTORED == RESTORED
 }
 
-/// Does what [`step`] does, for a frame that has a [`Rule::OFFSET`] from `rsp` or `rbp` and lies
-/// within the `bytes` from `start` on. For any other it changes nothing, and is false. `word` takes
-/// an offset from `start`, and may give anything for one past those bytes.
+/// If [`may_step_within`] holds, does what [`step`] does for a frame that has a [`Rule::OFFSET`] from
+/// `rsp` or `rbp` and lies within the `bytes` from `start` on. For any other it changes nothing, and
+/// is false. `word` takes an offset from `start`, and may give anything for one past those bytes.
 #[inline(always)]
 pub fn step_within(
     rule: &Rule,
@@ -117,7 +117,7 @@ pub fn step_within(
     if high >= bytes || low > high {
         return false;
     }
-    // The special slots are positive, so they seem too deep.
+    // `SLOT_LOST` and `SLOT_AT_BP` are positive, so their depth wraps and fails the check below.
     let depth = |slot: i8| (-i64::from(slot) * WORD as i64) as u64;
     let (bx_depth, bp_depth) = (depth(rule.bx_slot), depth(rule.bp_slot));
     let return_address = word(high);

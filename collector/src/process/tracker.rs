@@ -280,6 +280,11 @@ impl Tracker {
         removed
     }
 
+    /// Whether the next sweep will forget a process.
+    pub(crate) fn has_gone_processes(&self) -> bool {
+        self.followed.values().any(|followed| followed.gone)
+    }
+
     /// The kernel reports no unmapping, so a process that keeps mapping at fresh addresses piles
     /// up mappings that are long gone.
     fn reread_swollen(&mut self, time: u64) {

@@ -15,7 +15,7 @@ use super::{Capture, DRAIN_INTERVAL, now};
 const LONGEST_FILE_WAIT: Duration = Duration::from_secs(10);
 /// A sweep serves the program after this many threads.
 const THREADS_AT_ONCE: usize = 32;
-/// In a row, on a quiet machine.
+/// So that a quiet machine still gets a drain and a sweep every ten seconds.
 const MOST_DRAINS_LEFT_OUT: u32 = 9;
 
 impl Capture {
@@ -54,22 +54,22 @@ impl Capture {
         Ok(())
     }
 
-    /// While no process starts, ends or maps anything, the counts lose nothing by waiting: the
-    /// program asks for a drain before its maps are full.
-    pub(super) fn drain_unless_quiet(&mut self) -> Result<()> {
-        let may_wait = self.sizes.is_low_rate()
-            && self.follower.is_quiet
+    /// Whether the drain that is due is left out. While no process starts, ends or maps anything,
+    /// the counts lose nothing by waiting: the program asks for a drain before its maps are full.
+    pub(super) fn leave_out_drain(&mut self) -> bool {
+        let leaves_out = !std::mem::take(&mut self.follower.has_heard)
+            && self.drains_left_out < MOST_DRAINS_LEFT_OUT
+            && self.sizes.is_low_rate()
             && self.follower.tracker.procfs.is_ours
             && self.waits.is_none()
-            && !self.follower.copies.awaits_files()
             && self.held.is_empty()
-            && self.drains_left_out < MOST_DRAINS_LEFT_OUT;
-        if !may_wait {
-            return self.drain(Late::Keep);
+            && !self.follower.copies.awaits_files()
+            && !self.follower.tracker.has_gone_processes();
+        self.drains_left_out = if leaves_out { self.drains_left_out + 1 } else { 0 };
+        if leaves_out {
+            self.end_interval();
         }
-        self.drains_left_out += 1;
-        self.end_interval();
-        Ok(())
+        leaves_out
     }
 
     pub(super) fn drain(&mut self, late: Late) -> Result<()> {
@@ -122,7 +122,6 @@ impl Capture {
         self.held.extend(Some(held).filter(|held| !held.counts.is_empty()));
         self.follower.after_drain(is_due.then_some(flipped_at));
         if is_due {
-            (self.follower.is_quiet, self.drains_left_out) = (true, 0);
             self.end_interval();
         }
         Ok(())

@@ -29,8 +29,8 @@ pub struct Follower {
     pub new_tasks: u64,
     pub lost_events: u64,
     pub wants_drain: bool,
-    /// No event or request has come since the last drain that was due.
-    pub is_quiet: bool,
+    /// Set by each event and request.
+    pub has_heard: bool,
     /// Of the events and requests since the last [`Self::take_news`].
     new_bytes: usize,
     is_urgent: bool,
@@ -51,7 +51,7 @@ impl Follower {
             new_tasks: 0,
             lost_events: 0,
             wants_drain: false,
-            is_quiet: false,
+            has_heard: false,
             new_bytes: 0,
             is_urgent: false,
             marks,
@@ -92,7 +92,7 @@ impl Follower {
         self.applied_until = now();
         self.new_bytes += self.waiting.read(counters.rings.values());
         while let Some((time, notice)) = self.waiting.next(self.applied_until) {
-            self.is_quiet = false;
+            self.has_heard = true;
             match notice {
                 Notice::Task(_) | Notice::NewThread { .. } if !self.tracker.procfs.is_ours => {}
                 Notice::Task(event) => self.apply_task_event(event, time),
@@ -147,7 +147,7 @@ impl Follower {
     /// Returns the time of the request, if it has one.
     pub fn answer(&mut self, record: &[u8], counters: &Counters) -> Option<u64> {
         self.new_bytes += record.len();
-        self.is_quiet = false;
+        self.has_heard = true;
         if leading(record) == Some(CODE_RECORD) {
             self.tables.runtimes.codes.add(record);
             return leading::<CodeHeader>(record).map(|header| header.time);

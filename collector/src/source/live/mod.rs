@@ -103,7 +103,7 @@ pub struct Capture {
     ledgers: Vec<Ledger>,
     began: Moment,
     next_drain: Instant,
-    /// Since the last one that was due and done.
+    /// In a row.
     drains_left_out: u32,
     next_look: Instant,
     next_answers: Instant,
@@ -202,8 +202,8 @@ impl Capture {
             }
             let next_restart = self.restart_stalled_events();
             let time = Instant::now();
-            if self.follower.wants_drain || time >= self.drain_time() {
-                self.drain_unless_quiet()?;
+            if self.follower.wants_drain || time >= self.drain_time() && !self.leave_out_drain() {
+                self.drain(Late::Keep)?;
             }
             if time >= self.next_look {
                 // One wake-up then serves both.

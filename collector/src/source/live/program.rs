@@ -202,7 +202,7 @@ fn create_maps(
     let log_level = if verbose { aya_log::Level::Debug as u8 } else { 0 };
     let has_waits = config.wait_stacks != 0;
     // `new` parses the kernel's BTF if it can read it, which takes a quarter of our start, and the
-    // object has no use for it. aya 0.16 no longer does so, but needs Rust 1.98.
+    // object has no use for it. aya 0.15 no longer does so, but needs Rust 1.98.
     let mut loader = without_reads(EbpfLoader::new);
     loader
         .btf(None)
