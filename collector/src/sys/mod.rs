@@ -8,7 +8,7 @@ pub(crate) mod heap;
 pub(crate) mod interrupts;
 pub mod launch;
 pub(crate) mod message;
-pub(crate) mod no_reads;
+pub(crate) mod no_files;
 pub(crate) mod perf_event;
 pub(crate) mod proc_file;
 pub mod shared_words;

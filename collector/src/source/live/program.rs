@@ -22,7 +22,7 @@ use crate::files::KernelNamer;
 use crate::source::events;
 use crate::source::events::EventPlan;
 use crate::sys::bpf_map::{BpfMap, run_program};
-use crate::sys::no_reads::without_reads;
+use crate::sys::no_files::without_files;
 use crate::unwind::bpf_rows::MAX_ROW_PARTS_LOADED;
 
 /// On arm64 the program needs an atomic operation that is also a barrier.
@@ -201,9 +201,9 @@ fn create_maps(
     let accesses = only_if(events.iter().any(|plan| plan.data_address), keys);
     let log_level = if verbose { aya_log::Level::Debug as u8 } else { 0 };
     let has_waits = config.wait_stacks != 0;
-    // `new` parses the kernel's BTF if it can read it, which takes a quarter of our start, and the
+    // `new` parses the kernel's BTF if it can open it, which takes a quarter of our start, and the
     // object has no use for it. aya 0.15 no longer does so, but needs Rust 1.98.
-    let mut loader = without_reads(EbpfLoader::new);
+    let mut loader = without_files(EbpfLoader::new)?;
     loader
         .btf(None)
         .verifier_log_level(VerifierLogLevel::DEBUG)
