@@ -66,7 +66,8 @@ pub fn start_processes(scratch: &Path, end: Instant) -> Result<u32> {
     let (began, mut count) = (Instant::now(), 0);
     while Instant::now() < end {
         let program = scratch.join(format!("soak-{count}"));
-        fs::copy("/bin/sh", &program)?;
+        // If we wrote it, a child of another thread could hold it open, and it would not start.
+        crate::shell::run(Command::new("cp").arg("/bin/sh").arg(&program))?;
         for _ in 0..RUNS_OF_A_PROGRAM {
             crate::shell::run(Command::new(&program).args(["-c", SCRIPT]).stdin(Stdio::null()))?;
             count += 1;
