@@ -54,22 +54,35 @@ impl Capture {
         Ok(())
     }
 
-    /// Whether the drain that is due is left out. While no process starts, ends or maps anything,
-    /// the counts lose nothing by waiting: the program asks for a drain before its maps are full.
-    pub(super) fn leave_out_drain(&mut self) -> bool {
-        let leaves_out = !std::mem::take(&mut self.follower.has_heard)
+    pub(super) fn drain_if_needed(&mut self, time: Instant) -> Result<()> {
+        if self.follower.wants_drain {
+            return self.drain(Late::Keep);
+        }
+        if time < self.drain_time() {
+            return Ok(());
+        }
+        let can_wait = self.counts_can_wait();
+        self.follower.has_heard = false;
+        if can_wait {
+            self.drains_left_out += 1;
+            self.end_interval();
+            return Ok(());
+        }
+        self.drains_left_out = 0;
+        self.drain(Late::Keep)
+    }
+
+    /// While no process starts, ends or maps anything, the counts lose nothing by waiting: the
+    /// program asks for a drain before its maps are full.
+    fn counts_can_wait(&self) -> bool {
+        !self.follower.has_heard
             && self.drains_left_out < MOST_DRAINS_LEFT_OUT
             && self.sizes.is_low_rate()
             && self.follower.tracker.procfs.is_ours
             && self.waits.is_none()
             && self.held.is_empty()
             && !self.follower.copies.awaits_files()
-            && !self.follower.tracker.has_gone_processes();
-        self.drains_left_out = if leaves_out { self.drains_left_out + 1 } else { 0 };
-        if leaves_out {
-            self.end_interval();
-        }
-        leaves_out
+            && !self.follower.tracker.has_gone_processes()
     }
 
     pub(super) fn drain(&mut self, late: Late) -> Result<()> {

@@ -202,9 +202,7 @@ impl Capture {
             }
             let next_restart = self.restart_stalled_events();
             let time = Instant::now();
-            if self.follower.wants_drain || time >= self.drain_time() && !self.leave_out_drain() {
-                self.drain(Late::Keep)?;
-            }
+            self.drain_if_needed(time)?;
             if time >= self.next_look {
                 // One wake-up then serves both.
                 let with_drain = self.next_drain.max(time + LOOK_INTERVAL);
@@ -258,7 +256,8 @@ impl Capture {
         if let Some(patience) = self.patience.after(self.follower.take_news()) {
             ready = first_readable(sources, left().min(uneven(patience)))?;
         }
-        if ready.is_none() && !self.follower.has_waiting_events() {
+        // A drain may have been asked for during the last one.
+        if ready.is_none() && !self.follower.has_waiting_events() && !self.follower.wants_drain {
             ready = match self.next_answers.checked_duration_since(Instant::now()) {
                 Some(pause) => first_readable(&[wake, events], left().min(pause))?,
                 None => first_readable(&[wake, events, requests], left())?,
