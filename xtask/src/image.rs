@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use crate::{arm64, shell};
 
 const STATIC: &str = "-C target-feature=+crt-static";
+const PROFILE: &str = "release-lto";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -82,7 +83,7 @@ fn build_static(architecture: Architecture) -> Result<PathBuf> {
     let directory = shell::target_directory().join("image");
     let flags = env::var("RUSTFLAGS").unwrap_or_default();
     cargo.env("RUSTFLAGS", format!("{flags} {STATIC}")).env_remove("CARGO_ENCODED_RUSTFLAGS");
-    cargo.args(["build", "--release", "--locked", "--package", "collector", "--target", target]);
-    shell::run(cargo.arg("--target-dir").arg(&directory))?;
-    Ok(directory.join(target).join("release/collector"))
+    cargo.args(["build", "--profile", PROFILE, "--locked", "--package", "collector"]);
+    shell::run(cargo.args(["--target", target, "--target-dir"]).arg(&directory))?;
+    Ok(directory.join(target).join(PROFILE).join("collector"))
 }
