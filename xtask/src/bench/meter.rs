@@ -51,7 +51,14 @@ fn children(pid: u32) -> Vec<u32> {
     Vec::from_iter(lists).join(" ").split_whitespace().filter_map(|it| it.parse().ok()).collect()
 }
 
-fn status_bytes(pid: u32, name: &str) -> f64 {
+pub fn workers(pid: u32) -> impl Iterator<Item = u32> {
+    children(pid).into_iter().filter(|child| {
+        fs::read(format!("/proc/{child}/cmdline"))
+            .is_ok_and(|it| it.starts_with(b"collector-worker"))
+    })
+}
+
+pub fn status_bytes(pid: u32, name: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     field(&status, name).unwrap_or(0.0) * 1024.0
 }
@@ -68,12 +75,7 @@ pub fn memory_now(pid: u32) -> f64 {
         (target.to_str()? == "anon_inode:bpf-map")
             .then(|| field(&fs::read_to_string(details).ok()?, "memlock:"))?
     });
-    let is_worker = |child: &u32| {
-        fs::read(format!("/proc/{child}/cmdline"))
-            .is_ok_and(|it| it.starts_with(b"collector-worker"))
-    };
-    let workers =
-        children(pid).into_iter().filter(is_worker).map(|it| status_bytes(it, "RssAnon:"));
+    let workers = workers(pid).map(|it| status_bytes(it, "RssAnon:"));
     (status_bytes(pid, "VmRSS:") + held.chain(workers).sum::<f64>()) / MEGABYTE
 }
 

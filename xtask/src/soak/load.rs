@@ -1,5 +1,4 @@
-//! What the server has to put up with: many short processes, readers of every kind, and a backend
-//! that comes and goes.
+//! What the server has to put up with: many short processes, and readers of every kind.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -7,8 +6,12 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use collector_tests::{Backend, Client, workload_source};
+use collector_tests::{Client, workload_source};
 
+use super::term::Term;
+
+/// Text from the frames of the native programs, of Python and of Java.
+pub const FRAMES: [&str; 3] = ["soak-", "churn", "com.sun.tools.javac"];
 const PROCESSES_A_SECOND: u32 = 25;
 /// As in a build, programs keep coming that were never seen before and are soon deleted.
 const RUNS_OF_A_PROGRAM: u32 = 25;
@@ -37,13 +40,10 @@ pub const READERS: [Reader; 10] = [
 
 impl Reader {
     /// Returns the number of its requests.
-    pub fn run(self, client: Client, end: Instant) -> Result<u64> {
-        let rest = |seconds| {
-            let left = end.saturating_duration_since(Instant::now());
-            thread::sleep(Duration::from_secs(seconds).min(left));
-        };
+    pub fn run(self, client: Client, term: &Term) -> Result<u64> {
+        let rest = |seconds| term.sleep(Duration::from_secs(seconds));
         let mut requests = 0;
-        while Instant::now() < end {
+        while term.goes_on() {
             requests += 1;
             match self {
                 Self::Fetches(path, seconds) => {
@@ -62,9 +62,9 @@ impl Reader {
 }
 
 /// Returns how many it started.
-pub fn start_processes(scratch: &Path, end: Instant) -> Result<u32> {
+pub fn start_processes(scratch: &Path, term: &Term) -> Result<u32> {
     let (began, mut count) = (Instant::now(), 0);
-    while Instant::now() < end {
+    while term.goes_on() {
         let program = scratch.join(format!("soak-{count}"));
         // If we wrote it, a child of another thread could hold it open, and it would not start.
         crate::shell::run(Command::new("cp").arg("/bin/sh").arg(&program))?;
@@ -80,30 +80,16 @@ pub fn start_processes(scratch: &Path, end: Instant) -> Result<u32> {
 }
 
 /// In turn, a Python that keeps making new code, and Java's compiler. Returns how many pairs ran.
-pub fn start_runtimes(scratch: &Path, end: Instant) -> Result<u32> {
+pub fn start_runtimes(scratch: &Path, term: &Term) -> Result<u32> {
     const NEW_CODE: &str =
-        "for n in range(3000): exec(f'def f{n}(): return sum(range(9999))\\nf{n}()')";
+        "for n in range(3000): exec(f'def churn{n}(): return sum(range(9999))\\nchurn{n}()')";
     let mut count = 0;
-    while Instant::now() < end {
+    while term.goes_on() {
         crate::shell::run(Command::new("/usr/bin/python3").args(["-c", NEW_CODE]))?;
         let mut javac = Command::new("javac");
         crate::shell::run(javac.arg("-d").arg(scratch).arg(workload_source("java/Known.java")))?;
         count += 1;
         thread::sleep(Duration::from_secs(3));
-    }
-    Ok(count)
-}
-
-/// It is unavailable for one half minute in ten. Returns the number of requests.
-pub fn trouble_backend(backend: &Backend, end: Instant) -> Result<usize> {
-    let mut count = 0;
-    for turn in (0..).take_while(|_| Instant::now() < end) {
-        backend.answer(if turn % 10 == 2 { "503" } else { "ok" });
-        thread::sleep(Duration::from_secs(30).min(end.saturating_duration_since(Instant::now())));
-        for request in backend.take() {
-            ensure!(request.fault.is_none(), "a push broke a rule: {:?}", request.fault);
-            count += 1;
-        }
     }
     Ok(count)
 }

@@ -2,6 +2,8 @@
 
 mod bpf;
 mod load;
+mod pushes;
+mod term;
 mod trend;
 
 use std::path::{Path, PathBuf};
@@ -13,12 +15,14 @@ use anyhow::{Result, ensure};
 use collector_tests::{Backend, Client, Server};
 use rustix::process::Signal;
 
+use self::term::Term;
 use self::trend::Reading;
 use crate::{packages, shell};
 
 const READINGS: u32 = 240;
 const READINGS_A_LINE: u32 = 12;
 const OUTPUT_BYTES: u64 = 4 << 20;
+const MOST_LOST: f64 = 0.01;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,40 +46,49 @@ pub fn run(Args { duration, binary }: Args) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let backend = Backend::start(packages::backend_python(), scratch.path(), [0; 2]);
     let server = start(&binary, duration, &scratch.path().join("profiles"), backend.ports);
-    let (pid, client, began) = (server.process.pid(), server.client, Instant::now());
-    let end = began + duration;
-    let (readings, processes, requests, runtimes, pushed) = thread::scope(|scope| {
-        let processes = scope.spawn(|| load::start_processes(scratch.path(), end));
-        let runtimes = scope.spawn(|| load::start_runtimes(scratch.path(), end));
-        let pushed = scope.spawn(|| load::trouble_backend(&backend, end));
-        let readers = load::READERS.map(|reader| scope.spawn(move || reader.run(client, end)));
-        let readings = watch(pid, began, duration);
-        let requests: Result<u64> = readers.into_iter().map(|it| it.join().unwrap()).sum();
-        (
-            readings,
-            processes.join().unwrap(),
-            requests,
-            runtimes.join().unwrap(),
-            pushed.join().unwrap(),
-        )
-    });
-    let (readings, processes, requests) = (readings?, processes?, requests?);
-    println!("\n{} runs of Python and of Java, and {} pushes.", runtimes?, pushed?);
-    println!("{processes} native processes ran, and ten readers made {requests} requests.");
-    let mut checks = trend::judge(&readings);
-    checks.extend(judge_metrics(client, duration));
-
+    let pid = server.process.pid();
+    let mut checks = match load_and_judge(&server, &backend, scratch.path(), duration) {
+        Ok(checks) => checks,
+        Err(error) => {
+            eprintln!("The server's log:\n{}", server.stop(Signal::KILL).1);
+            return Err(error);
+        }
+    };
     let objects = bpf::held_by(pid)?;
     let before = bpf::remaining(&objects, Duration::ZERO)?;
-    server.stop(Signal::KILL);
+    let (_, log) = server.stop(Signal::KILL);
     let after = bpf::remaining(&objects, Duration::from_secs(10))?;
     let text = format!("BPF programs and maps: {before} before SIGKILL, {after} after");
     checks.push((before > 0 && after == 0, text));
     for (passed, text) in &checks {
         println!("{} {text}", if *passed { "ok    " } else { "FAILED" });
     }
-    ensure!(checks.iter().all(|(passed, _)| *passed), "the soak failed");
+    ensure!(checks.iter().all(|(passed, _)| *passed), "the soak failed. The server's log:\n{log}");
     Ok(())
+}
+
+fn load_and_judge(
+    server: &Server,
+    backend: &Backend,
+    scratch: &Path,
+    duration: Duration,
+) -> Result<Vec<(bool, String)>> {
+    let (client, began) = (server.client, Instant::now());
+    let term = &Term::until(began + duration);
+    thread::scope(|scope| {
+        let processes = scope.spawn(|| term.run(|term| load::start_processes(scratch, term)));
+        let runtimes = scope.spawn(|| term.run(|term| load::start_runtimes(scratch, term)));
+        let pushes = scope.spawn(|| term.run(|term| pushes::watch(backend, term)));
+        let readers =
+            load::READERS.map(|it| scope.spawn(move || term.run(|term| it.run(client, term))));
+        let readings = term.run(|term| watch(server.process.pid(), began, duration, term))?;
+        let requests: u64 = readers.into_iter().map(|it| it.join().unwrap()).sum::<Result<_>>()?;
+        let (processes, runtimes) = (processes.join().unwrap()?, runtimes.join().unwrap()?);
+        let pushes = pushes.join().unwrap()?;
+        println!("\n{processes} native processes ran, and {runtimes} each of Python and Java.");
+        println!("Ten readers made {requests} requests.");
+        Ok([trend::judge(&readings), pushes, judge_metrics(client, duration).into()].concat())
+    })
 }
 
 /// The past fills early in the run, and five times the usual rate catches more of the processes.
@@ -88,19 +101,19 @@ fn start(binary: &Path, duration: Duration, output: &Path, [http, grpc]: [u16; 2
     Server::start(command.arg(format!("--retain={}s", duration.as_secs() / 10)))
 }
 
-fn watch(pid: u32, began: Instant, duration: Duration) -> Result<Vec<Reading>> {
-    println!("{:>8} {:>12} {:>12} {:>12}", "seconds", "memory KB", "descriptors", "mappings");
+fn watch(pid: u32, began: Instant, duration: Duration, term: &Term) -> Result<Vec<Reading>> {
+    println!(" seconds    memory KB      heap KB  descriptors     mappings");
     let read = |index: u32| {
         thread::sleep((duration * index / READINGS).saturating_sub(began.elapsed()));
         let reading = Reading::of(pid)?;
         if index.is_multiple_of(READINGS_A_LINE) {
-            let Reading { memory_kb, descriptors, mappings } = reading;
+            let Reading { memory_kb, heap_kb, descriptors, mappings } = reading;
             let seconds = began.elapsed().as_secs();
-            println!("{seconds:>8} {memory_kb:>12} {descriptors:>12} {mappings:>12}");
+            println!("{seconds:>8} {memory_kb:>12} {heap_kb:>12} {descriptors:>12} {mappings:>12}");
         }
         Ok(reading)
     };
-    (1..=READINGS).map(read).collect()
+    (1..=READINGS).take_while(|_| !term.has_failed()).map(read).collect()
 }
 
 fn judge_metrics(client: Client, duration: Duration) -> [(bool, String); 3] {
@@ -116,7 +129,10 @@ fn judge_metrics(client: Client, duration: Duration) -> [(bool, String); 3] {
             pushed > 0.0 && unpushed == 0.0,
             format!("{pushed} samples pushed to two backends, {unpushed} dropped"),
         ),
-        (samples > 0.0, format!("{samples} samples, {lost} lost, for {cpu:.1}% of one CPU")),
+        (
+            lost < MOST_LOST * samples,
+            format!("{samples} samples, {lost} lost, for {cpu:.1}% of one CPU"),
+        ),
         (
             written > 0.0 && dropped == 0.0 && bytes <= OUTPUT_BYTES as f64,
             format!("{written} files written, {dropped} dropped, {bytes} bytes kept"),

@@ -4,40 +4,52 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 
-use crate::bench::meter::memory_now;
-
-/// The last quarter may lie this share above the second, or else the measure's own slack.
-const TOLERANCE: f64 = 0.1;
+use crate::bench::meter::{memory_now, status_bytes, workers};
 
 #[derive(Clone, Copy)]
 pub struct Reading {
     pub memory_kb: u64,
+    /// Pages of files come and go, and could hide a leak in the sum.
+    pub heap_kb: u64,
     pub descriptors: u64,
     pub mappings: u64,
 }
 
 impl Reading {
+    /// All but the mappings include those of its workers.
     pub fn of(pid: u32) -> Result<Self> {
         let maps = fs::read(format!("/proc/{pid}/maps"))?;
         ensure!(!maps.is_empty(), "the server has ended");
+        let all = Vec::from_iter(workers(pid).chain([pid]));
+        let heap: f64 = all.iter().map(|pid| status_bytes(*pid, "RssAnon:")).sum();
+        let descriptors = all.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")));
         Ok(Self {
             memory_kb: (memory_now(pid) * 1000.0) as u64,
-            descriptors: fs::read_dir(format!("/proc/{pid}/fd"))?.count() as u64,
+            heap_kb: (heap / 1000.0) as u64,
+            descriptors: descriptors.flatten().count() as u64,
             mappings: maps.iter().filter(|byte| **byte == b'\n').count() as u64,
         })
     }
 }
 
+/// How far the last quarter may lie above the second.
+#[derive(Clone, Copy)]
+enum Slack {
+    Percent(u64),
+    Count(u64),
+}
+
 pub fn judge(readings: &[Reading]) -> Vec<(bool, String)> {
-    let check = |name: &str, slack: u64, measure: fn(&Reading) -> u64| {
+    let check = |name: &str, slack: Slack, measure: fn(&Reading) -> u64| {
         let values: Vec<u64> = readings.iter().map(measure).collect();
         let (medians, peak) = (medians(&values), values.iter().max().unwrap_or(&0));
         (is_level(medians, slack), format!("{name}: medians {medians:?}, highest {peak}"))
     };
     vec![
-        check("memory KB", 0, |it| it.memory_kb),
-        check("descriptors", 8, |it| it.descriptors),
-        check("mappings", 16, |it| it.mappings),
+        check("memory KB", Slack::Percent(10), |it| it.memory_kb),
+        check("heap KB", Slack::Percent(10), |it| it.heap_kb),
+        check("descriptors", Slack::Count(8), |it| it.descriptors),
+        check("mappings", Slack::Count(16), |it| it.mappings),
     ]
 }
 
@@ -51,8 +63,11 @@ fn medians(values: &[u64]) -> [u64; 3] {
     })
 }
 
-fn is_level([first, _, last]: [u64; 3], slack: u64) -> bool {
-    last <= first + slack.max((first as f64 * TOLERANCE) as u64)
+fn is_level([first, _, last]: [u64; 3], slack: Slack) -> bool {
+    match slack {
+        Slack::Percent(percent) => 100 * last <= (100 + percent) * first,
+        Slack::Count(count) => last <= first + count,
+    }
 }
 
 #[cfg(test)]
@@ -61,9 +76,13 @@ mod tests {
 
     #[test]
     fn a_slow_leak_fails_and_a_warm_up_with_spikes_passes() {
-        let level =
-            |value: fn(u64) -> u64| is_level(medians(&Vec::from_iter((0..240).map(value))), 0);
-        assert!(!level(|time| 1000 + time));
-        assert!(level(|time| (20 * time).min(1000) + if time % 7 == 0 { 900 } else { 0 }));
+        let level = |slack, value: fn(u64) -> u64| {
+            is_level(medians(&Vec::from_iter((0..240).map(value))), slack)
+        };
+        assert!(!level(Slack::Percent(10), |time| 1000 + time));
+        assert!(!level(Slack::Count(8), |time| 180 + time / 10));
+        for slack in [Slack::Percent(10), Slack::Count(8)] {
+            assert!(level(slack, |time| (20 * time).min(1000) + u64::from(time % 7 == 0) * 900));
+        }
     }
 }
