@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
-use std::thread;
+use std::thread::{self, JoinHandle};
 
 use serde::Deserialize;
 
@@ -17,6 +17,7 @@ pub const BACKEND_PYTHON: &str = "backend-python";
 
 pub struct Backend {
     _process: Background,
+    reader: JoinHandle<()>,
     folder: PathBuf,
     /// For HTTP, and for gRPC.
     pub ports: [u16; 2],
@@ -61,12 +62,16 @@ impl Backend {
         let ports = serde_json::from_str(&lines.next().expect("the receiver ended")).unwrap();
         let requests = Arc::<Mutex<Vec<Pushed>>>::default();
         let found = Arc::clone(&requests);
-        thread::spawn(move || {
+        let reader = thread::spawn(move || {
             lines
                 .filter_map(|it| serde_json::from_str(&it).ok())
                 .for_each(|it| found.lock().unwrap().push(it));
         });
-        Self { _process: process, folder: folder.into(), ports, requests }
+        Self { _process: process, reader, folder: folder.into(), ports, requests }
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.reader.is_finished()
     }
 
     /// See `receiver.py`.

@@ -80,12 +80,8 @@ impl Client {
         self.get(&format!("/debug/pprof/profile?format=json&{query}")).profile()
     }
 
-    /// The sum of the series that start with `prefix`, of which there must be one.
     pub fn metric(self, prefix: &str) -> f64 {
-        let text = self.get("/metrics").text();
-        let series = text.lines().filter(|line| line.starts_with(prefix));
-        let values = series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap());
-        values.reduce(|sum, value| sum + value).unwrap_or_else(|| panic!("no {prefix} in {text}"))
+        self.get("/metrics").metric(prefix)
     }
 }
 
@@ -113,6 +109,14 @@ impl Response {
 
     pub fn text(&self) -> String {
         String::from_utf8(self.body.clone()).unwrap()
+    }
+
+    /// The sum of the series that start with `prefix`, of which there must be one.
+    pub fn metric(&self, prefix: &str) -> f64 {
+        let text = self.text();
+        let series = text.lines().filter(|line| line.starts_with(prefix));
+        let values = series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap());
+        values.reduce(|sum, value| sum + value).unwrap_or_else(|| panic!("no {prefix} in {text}"))
     }
 
     pub fn profile(&self) -> Profile {

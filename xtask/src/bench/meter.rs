@@ -63,8 +63,13 @@ pub fn status_bytes(pid: u32, name: &str) -> f64 {
     field(&status, name).unwrap_or(0.0) * 1024.0
 }
 
-/// In megabytes: what is resident, its BPF maps, its files in memory, and its workers' own memory.
+/// In megabytes, with its workers' heaps.
 pub fn memory_now(pid: u32) -> f64 {
+    own_memory(pid) + workers(pid).map(|it| status_bytes(it, "RssAnon:")).sum::<f64>() / MEGABYTE
+}
+
+/// In megabytes: what is resident, its BPF maps, and its files in memory.
+pub fn own_memory(pid: u32) -> f64 {
     let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
     let held = descriptors.filter_map(|entry| {
         let target = fs::read_link(entry.path()).ok()?;
@@ -75,8 +80,7 @@ pub fn memory_now(pid: u32) -> f64 {
         (target.to_str()? == "anon_inode:bpf-map")
             .then(|| field(&fs::read_to_string(details).ok()?, "memlock:"))?
     });
-    let workers = workers(pid).map(|it| status_bytes(it, "RssAnon:"));
-    (status_bytes(pid, "VmRSS:") + held.chain(workers).sum::<f64>()) / MEGABYTE
+    (status_bytes(pid, "VmRSS:") + held.sum::<f64>()) / MEGABYTE
 }
 
 /// The CPU seconds of all its threads, and of its children, running or ended.

@@ -78,7 +78,7 @@ fn load_and_judge(
     thread::scope(|scope| {
         let processes = scope.spawn(|| term.run(|term| load::start_processes(scratch, term)));
         let runtimes = scope.spawn(|| term.run(|term| load::start_runtimes(scratch, term)));
-        let pushes = scope.spawn(|| term.run(|term| pushes::watch(backend, term)));
+        let pushes = scope.spawn(|| term.run(|term| pushes::watch(backend, client, term)));
         let readers =
             load::READERS.map(|it| scope.spawn(move || term.run(|term| it.run(client, term))));
         let readings = term.run(|term| watch(server.process.pid(), began, duration, term))?;
@@ -94,6 +94,8 @@ fn load_and_judge(
 /// The past fills early in the run, and five times the usual rate catches more of the processes.
 fn start(binary: &Path, duration: Duration, output: &Path, [http, grpc]: [u16; 2]) -> Server {
     let mut command = Command::new(binary);
+    // The native load is told by its file's name, which shows only in frames that have no symbol.
+    command.env_remove("DEBUGINFOD_URLS");
     command.args(["serve", "--freq=99", "--output-interval=20s", "--output-dir"]).arg(output);
     command.arg(format!("--output-size={OUTPUT_BYTES}"));
     command.arg(format!("--push-pyroscope=http://127.0.0.1:{http}"));
@@ -102,14 +104,15 @@ fn start(binary: &Path, duration: Duration, output: &Path, [http, grpc]: [u16; 2
 }
 
 fn watch(pid: u32, began: Instant, duration: Duration, term: &Term) -> Result<Vec<Reading>> {
-    println!(" seconds    memory KB      heap KB  descriptors     mappings");
+    println!(" seconds    memory KB      heap KB   workers KB  descriptors     mappings");
     let read = |index: u32| {
         thread::sleep((duration * index / READINGS).saturating_sub(began.elapsed()));
         let reading = Reading::of(pid)?;
         if index.is_multiple_of(READINGS_A_LINE) {
-            let Reading { memory_kb, heap_kb, descriptors, mappings } = reading;
-            let seconds = began.elapsed().as_secs();
-            println!("{seconds:>8} {memory_kb:>12} {heap_kb:>12} {descriptors:>12} {mappings:>12}");
+            let Reading { memory_kb, heap_kb, workers_kb, descriptors, mappings } = reading;
+            let columns = [memory_kb, heap_kb, workers_kb, descriptors, mappings];
+            let columns = columns.map(|value| format!("{value:>13}")).concat();
+            println!("{:>8}{columns}", began.elapsed().as_secs());
         }
         Ok(reading)
     };

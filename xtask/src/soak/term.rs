@@ -1,10 +1,11 @@
 //! How long the parts of the soak go on.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 /// It ends on time, or when one part fails, since the rest would then show nothing.
 pub struct Term {
@@ -30,7 +31,10 @@ impl Term {
         thread::sleep(time.min(self.end.saturating_duration_since(Instant::now())));
     }
 
+    /// The tests' helpers fail by panicking, which has printed its reason.
     pub fn run<T>(&self, part: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        part(self).inspect_err(|_| self.has_failed.store(true, Ordering::Relaxed))
+        let result = panic::catch_unwind(AssertUnwindSafe(|| part(self)));
+        let result = result.unwrap_or_else(|_| Err(anyhow!("a part of the soak panicked")));
+        result.inspect_err(|_| self.has_failed.store(true, Ordering::Relaxed))
     }
 }

@@ -4,28 +4,34 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 
-use crate::bench::meter::{memory_now, status_bytes, workers};
+use crate::bench::meter::{own_memory, status_bytes, workers};
+
+/// A worker keeps 24 MiB of DWARF beside its tables, and is replaced when it has grown by 16 MiB.
+const MOST_WORKERS_KB: u64 = 64_000;
 
 #[derive(Clone, Copy)]
 pub struct Reading {
     pub memory_kb: u64,
     /// Pages of files come and go, and could hide a leak in the sum.
     pub heap_kb: u64,
+    /// Apart from the rest, since a worker that is replaced could hide a leak too.
+    pub workers_kb: u64,
     pub descriptors: u64,
     pub mappings: u64,
 }
 
 impl Reading {
-    /// All but the mappings include those of its workers.
+    /// The descriptors include those of its workers.
     pub fn of(pid: u32) -> Result<Self> {
         let maps = fs::read(format!("/proc/{pid}/maps"))?;
         ensure!(!maps.is_empty(), "the server has ended");
+        let heap_kb = |pid| (status_bytes(pid, "RssAnon:") / 1000.0) as u64;
         let all = Vec::from_iter(workers(pid).chain([pid]));
-        let heap: f64 = all.iter().map(|pid| status_bytes(*pid, "RssAnon:")).sum();
         let descriptors = all.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")));
         Ok(Self {
-            memory_kb: (memory_now(pid) * 1000.0) as u64,
-            heap_kb: (heap / 1000.0) as u64,
+            memory_kb: (own_memory(pid) * 1000.0) as u64,
+            heap_kb: heap_kb(pid),
+            workers_kb: workers(pid).map(heap_kb).sum(),
             descriptors: descriptors.flatten().count() as u64,
             mappings: maps.iter().filter(|byte| **byte == b'\n').count() as u64,
         })
@@ -37,6 +43,7 @@ impl Reading {
 enum Slack {
     Percent(u64),
     Count(u64),
+    UpTo(u64),
 }
 
 pub fn judge(readings: &[Reading]) -> Vec<(bool, String)> {
@@ -48,7 +55,9 @@ pub fn judge(readings: &[Reading]) -> Vec<(bool, String)> {
     vec![
         check("memory KB", Slack::Percent(10), |it| it.memory_kb),
         check("heap KB", Slack::Percent(10), |it| it.heap_kb),
-        check("descriptors", Slack::Count(8), |it| it.descriptors),
+        check("workers KB", Slack::UpTo(MOST_WORKERS_KB), |it| it.workers_kb),
+        // Six outages lie between the two medians, and one lost in each must show.
+        check("descriptors", Slack::Count(4), |it| it.descriptors),
         check("mappings", Slack::Count(16), |it| it.mappings),
     ]
 }
@@ -67,6 +76,7 @@ fn is_level([first, _, last]: [u64; 3], slack: Slack) -> bool {
     match slack {
         Slack::Percent(percent) => 100 * last <= (100 + percent) * first,
         Slack::Count(count) => last <= first + count,
+        Slack::UpTo(most) => last <= most,
     }
 }
 
@@ -81,7 +91,8 @@ mod tests {
         };
         assert!(!level(Slack::Percent(10), |time| 1000 + time));
         assert!(!level(Slack::Count(8), |time| 180 + time / 10));
-        for slack in [Slack::Percent(10), Slack::Count(8)] {
+        assert!(!level(Slack::UpTo(1000), |time| 10 * time));
+        for slack in [Slack::Percent(10), Slack::Count(8), Slack::UpTo(1000)] {
             assert!(level(slack, |time| (20 * time).min(1000) + u64::from(time % 7 == 0) * 900));
         }
     }
