@@ -46,9 +46,17 @@ impl Server {
         Self { process, client: Client(address), log }
     }
 
-    /// Returns how it ended, and its log.
-    pub fn stop(mut self, signal: Signal) -> (ExitStatus, String) {
+    pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.process.0), signal).unwrap();
+    }
+
+    pub fn stop(self, signal: Signal) -> (ExitStatus, String) {
+        self.signal(signal);
+        self.wait()
+    }
+
+    /// Returns how it ended, and its log.
+    pub fn wait(mut self) -> (ExitStatus, String) {
         (self.process.0.wait().unwrap(), self.log.join().unwrap())
     }
 }

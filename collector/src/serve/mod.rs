@@ -12,6 +12,7 @@ mod logs;
 mod metrics;
 mod namer;
 mod sampler;
+mod signals;
 mod sink;
 mod token;
 mod usage;
@@ -23,12 +24,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 pub(crate) use args::PushArgs;
 pub use args::ServerArgs;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use self::history::{Extent, History};
 use self::metrics::Metrics;
 use self::sampler::Sampler;
+use self::signals::Signals;
 use self::sink::Directory;
 use self::sink::push::Pusher;
 pub(crate) use self::{backlog::Backlog, namer::Namer};
@@ -119,27 +120,6 @@ async fn serve(args: &ServerArgs, push: Option<&PushArgs>, capture: &CaptureArgs
         result = tokio::time::timeout(LONGEST_FLUSH, flush) => {
             result.map_err(|_| anyhow!("gave up on the last profile after {LONGEST_FLUSH:?}"))?
         }
-        name = signals.next() => bail!("{name} came before the last profile was complete"),
-    }
-}
-
-struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl Signals {
-    fn catch() -> std::io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-        })
-    }
-
-    async fn next(&mut self) -> &'static str {
-        tokio::select! {
-            _ = self.terminate.recv() => "SIGTERM",
-            _ = self.interrupt.recv() => "SIGINT",
-        }
+        name = signals.second() => bail!("a second signal, {name}, cut the last profile short"),
     }
 }

@@ -1,6 +1,10 @@
 //! What this process does with a signal.
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+/// Signals this close together count as one: `timeout` and `sudo` may deliver one twice.
+pub(crate) const REPEAT_WINDOW: Duration = Duration::from_secs(1);
 
 /// A bit for each signal that [`Override::note`] has seen.
 static NOTED: AtomicU64 = AtomicU64::new(0);

@@ -19,7 +19,7 @@ use super::target::Target;
 use crate::process::Recording;
 use crate::source::live::{Capture, Pause};
 use crate::sys::launch;
-use crate::sys::signal::is_ignored;
+use crate::sys::signal::{REPEAT_WINDOW, is_ignored};
 use crate::text::{counted, thousands};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
@@ -27,7 +27,6 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 const GRACE: Duration = Duration::from_secs(2);
 /// One that outlives SIGKILL by this is stuck in the kernel, as on a file system that has stalled.
 const TIME_TO_DIE: Duration = Duration::from_millis(300);
-const REPEAT_WINDOW: Duration = Duration::from_secs(1);
 
 /// The signals that end a recording. Made before the capture, so that an early one is not fatal.
 pub struct Signals(SignalDelivery<UnixStream, WithOrigin>);
@@ -66,8 +65,7 @@ impl Signals {
 }
 
 impl Drop for Signals {
-    /// Lets another Ctrl-C cut a slow report short. Not at once: `timeout` and `sudo` may deliver
-    /// the one that ended the recording twice.
+    /// Lets another Ctrl-C cut a slow report short.
     fn drop(&mut self) {
         let armed = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM] {

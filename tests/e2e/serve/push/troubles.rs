@@ -1,4 +1,8 @@
+use std::thread::sleep;
+use std::time::Duration;
+
 use collector_tests::require;
+use rustix::process::Signal;
 
 use super::{Fleet, NEEDS, ROUTES, can_run};
 use crate::serve::{eventually, free_address};
@@ -107,6 +111,31 @@ fn a_shutdown_flushes_or_counts_what_it_cannot() {
         let (dropped, log) = fleet.finish(&backend);
         assert!(dropped.iter().all(|it| (*it == 0) == is_delivered), "{log}");
         assert_eq!(log.contains(r#""reason":"shutdown""#), !is_delivered, "{log}");
+    }
+}
+
+#[test]
+fn only_a_second_signal_that_is_no_echo_cuts_a_flush_short() {
+    require!(can_run(), NEEDS);
+    // The milliseconds between two signals. With none, the target ends and one signal follows.
+    for (pause, is_flushed) in [(Some(200), true), (None, true), (Some(2000), false)] {
+        let (mut fleet, backend) = Fleet::start("--push-interval 30m");
+        backend.answer("503");
+        let server = fleet.servers.remove(0);
+        eventually("it has samples", || server.client.metric("collector_samples_total") > 0.0);
+        match pause {
+            Some(_) => server.signal(Signal::TERM),
+            None => fleet.scene.workload.0.kill().unwrap(),
+        }
+        sleep(Duration::from_millis(pause.unwrap_or(2000)));
+        server.signal(Signal::TERM);
+        sleep(Duration::from_secs(1));
+        backend.answer("ok");
+        let (status, log) = server.wait();
+        assert_eq!(status.success(), is_flushed, "{log}");
+        assert_eq!(log.matches(r#""dropped":0"#).count(), if is_flushed { 2 } else { 0 }, "{log}");
+        assert_eq!(log.contains("sampling ended"), pause.is_none(), "{log}");
+        assert_eq!(log.contains("a second signal"), !is_flushed, "{log}");
     }
 }
 
