@@ -38,4 +38,12 @@ pub(crate) struct PushArgs {
 impl PushArgs {
     /// In place of a URL for OTLP.
     pub const FROM_VARIABLES: &str = "true";
+
+    pub fn describes_a_backend(&self) -> bool {
+        self.push_otlp_protocol.is_some()
+            || self.push_token_file.is_some()
+            || self.push_tenant.is_some()
+            || self.push_ca_file.is_some()
+            || !self.push_label.is_empty()
+    }
 }

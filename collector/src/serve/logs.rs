@@ -61,9 +61,11 @@ pub fn start(level: LevelFilter) -> Result<()> {
     let subscriber = format.with_max_level(level).with_writer(move || Queue(sender.clone()));
     // What the HTTP client's libraries say is of no use, and may hold a header.
     let quiet = ["h2", "hyper", "hyper_util", "rustls"].map(|name| (name, LevelFilter::OFF));
+    // The BPF loader has a debug line for each relocation, which would overflow the queue.
+    let libraries = Targets::new().with_default(level.min(LevelFilter::INFO)).with_targets(quiet);
     subscriber
         .finish()
-        .with(Targets::new().with_default(level).with_targets(quiet))
+        .with(libraries.with_target(env!("CARGO_CRATE_NAME"), level))
         .try_init()
         .map_err(|error| anyhow!("cannot start logging: {error}"))
 }

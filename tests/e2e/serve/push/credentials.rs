@@ -117,6 +117,17 @@ fn secrets_are_sent_and_rotated_and_never_logged() {
 }
 
 #[test]
+fn the_log_tells_of_settings_that_do_nothing_and_not_of_the_bpf_loader() {
+    require!(root);
+    let fleet = Fleet::new();
+    let server = fleet.scene.serve("--push-tenant a --log-level debug");
+    server.client.get("/readyz");
+    let log = server.stop(Signal::TERM).1;
+    assert!(log.contains("nothing is pushed") && log.contains("answered"), "{log}");
+    assert!(!log.contains("aya"), "{log}");
+}
+
+#[test]
 fn a_bad_setting_ends_the_start_with_its_remedy() {
     for (flags, remedy) in [
         ("--push-pyroscope me:secret@127.0.0.1:9", "starts with http://"),

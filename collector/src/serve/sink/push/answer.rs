@@ -125,8 +125,12 @@ fn of_grpc(code: &str, message: &str, delay: Option<Duration>, body: &[u8]) -> (
         _ => Answer::Refused,
     };
     let (name, remedy) = match code {
+        "3" => (" (invalid argument)", ""),
+        "4" => (" (deadline exceeded)", ""),
         "7" => (" (permission denied)", CHECK_CREDENTIALS),
+        "8" => (" (resource exhausted)", ""),
         "12" => (" (unimplemented)", CHECK_URL),
+        "14" => (" (unavailable)", ""),
         "16" => (" (unauthenticated)", CHECK_CREDENTIALS),
         _ => ("", ""),
     };

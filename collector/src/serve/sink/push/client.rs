@@ -126,8 +126,14 @@ impl Client {
 fn connections(settings: &Settings) -> Result<Connections> {
     let is_grpc = settings.protocol == Protocol::OtlpGrpc;
     let builder = HttpsConnectorBuilder::new().with_tls_config(tls(settings)?).https_or_http();
-    let connector =
-        if is_grpc { builder.enable_http2().build() } else { builder.enable_http1().build() };
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    // HTTP/2 writes a request in pieces, and the last would wait 40 ms for an acknowledgement.
+    tcp.set_nodelay(true);
+    let connector = match is_grpc {
+        true => builder.enable_http2().wrap_connector(tcp),
+        false => builder.enable_http1().wrap_connector(tcp),
+    };
     let mut client = legacy::Client::builder(TokioExecutor::new());
     Ok(client
         .http2_only(is_grpc)

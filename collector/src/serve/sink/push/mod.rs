@@ -4,6 +4,7 @@ mod answer;
 mod client;
 mod secrets;
 mod settings;
+mod size_limit;
 mod variables;
 mod workloads;
 
@@ -20,6 +21,7 @@ use tokio::time::{Instant, sleep_until};
 use self::answer::Answer;
 use self::client::Client;
 use self::settings::{Protocol, Settings};
+use self::size_limit::SizeLimit;
 use self::workloads::Workloads;
 use super::{Sink, Waiting};
 use crate::format::push::{Batch, Request, otlp, pyroscope};
@@ -36,8 +38,6 @@ const LONGEST_RETRYING: Duration = Duration::from_secs(300);
 const LONGEST_FLUSH: Duration = Duration::from_secs(10);
 /// After the last sample, however long naming took. The server gives up at 20 s.
 const LATEST_FLUSH_END: Duration = Duration::from_secs(18);
-/// A backend that finds this too large has another fault.
-const SMALLEST_LIMIT: usize = 4096;
 
 const QUEUE_FULL: &str = "queue_full";
 const REJECTED: &str = "rejected";
@@ -51,8 +51,7 @@ pub(in crate::serve) struct Pusher {
     client: Client,
     workloads: Mutex<Workloads>,
     queue_size: usize,
-    /// It shrinks if the backend finds a request too large.
-    request_size: Mutex<usize>,
+    size_limit: Mutex<SizeLimit>,
     /// When flushing ends, once sampling has.
     deadline: OnceCell<Instant>,
     /// The backend wants no request before this.
@@ -80,7 +79,7 @@ impl Pusher {
                 client: Client::new(settings)?,
                 workloads: Workloads::new(given, has_ids, open_procfs()?).into(),
                 queue_size: args.push_queue_size.try_into()?,
-                request_size: Mutex::new(args.push_request_size.try_into()?),
+                size_limit: SizeLimit::new(args.push_request_size.try_into()?).into(),
                 deadline: OnceCell::new(),
                 not_before: Mutex::new(Instant::now()),
             })
@@ -116,10 +115,10 @@ impl Pusher {
         parts.push(0..batch.items.len());
         while let Some(part) = parts.pop().filter(|part| !part.is_empty()) {
             let request = self.encode(&batch, part.clone(), number).await?;
-            let is_over = |request: &Request| request.size > *lock(&self.request_size);
+            let limit = lock(&self.size_limit).at(Instant::now().into_std());
             let fate = match request {
-                Some(request) if part.len() == 1 || !is_over(&request) => {
-                    let may_shrink = part.len() > 1 && request.size > SMALLEST_LIMIT;
+                Some(request) if part.len() == 1 || request.size <= limit => {
+                    let may_shrink = part.len() > 1 && request.size > size_limit::SMALLEST;
                     Some((self.send(&request, may_shrink, shared).await, request))
                 }
                 _ => None,
@@ -193,7 +192,7 @@ impl Pusher {
                 }
                 Answer::TooLarge if may_shrink => {
                     count("too_large");
-                    *lock(&self.request_size) = (request.size / 2).max(SMALLEST_LIMIT);
+                    lock(&self.size_limit).note_refusal(request.size, Instant::now().into_std());
                     tracing::warn!(
                         backend,
                         bytes = request.size,
@@ -234,7 +233,8 @@ impl Pusher {
 
 impl Sink for Pusher {
     fn begin(&self, Shared { metrics, .. }: &Shared) {
-        tracing::info!(backend = self.backend, to = self.client.settings.origin(), "pushing");
+        let (to, protocol) = (self.client.settings.origin(), self.client.settings.protocol.name());
+        tracing::info!(backend = self.backend, to, protocol, "pushing");
         metrics.add(&PUSHED, &[self.backend], 0);
         metrics.set(&PUSH_QUEUE, &[self.backend], 0.0);
         REASONS.iter().for_each(|reason| metrics.add(&PUSH_DROPPED, &[self.backend, reason], 0));

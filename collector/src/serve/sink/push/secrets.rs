@@ -53,7 +53,7 @@ impl Secrets {
     /// A backend may repeat in its answer what it was sent.
     pub fn hide(&self, text: &str, settings: &Settings, sent: &HeaderMap) -> String {
         let values = sent.values().filter_map(|value| value.to_str().ok());
-        let words = values.flat_map(|value| value.split([' ', ';', ',', '=']));
+        let words = values.flat_map(|value| value.split([' ', ';', ',', '=']).chain([value]));
         let given = words.chain(settings.private_parts()).map(String::from);
         let given = given.filter(|it| it.len() >= SHORTEST_SECRET);
         let secrets = given.chain(lock(&self.token).clone()).chain(settings.password.clone());
@@ -79,10 +79,11 @@ mod tests {
             (name == "OTEL_EXPORTER_OTLP_HEADERS").then(|| "cookie=id=in-cookie; a=b".into())
         };
         let settings = Settings::all(&args, &variable).unwrap().remove(0);
-        let echo = "POST /in-path/v1development/profiles?key=cGFkZGVk== id=in-cookie; a=b";
+        let echo =
+            "POST /in-path/v1development/profiles?key=cGFkZGVk== id=in-cookie; a=b, in-cookie";
         assert_eq!(
             Secrets::new(&settings).hide(echo, &settings, &settings.headers),
-            "POST /[hidden]/v1development/profiles?key=[hidden] id=[hidden]; a=b"
+            "POST /[hidden]/v1development/profiles?key=[hidden] [hidden], [hidden]"
         );
     }
 }

@@ -16,6 +16,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(300);
 const PROFILES_ENDPOINT: &str = "OTEL_EXPORTER_OTLP_PROFILES_ENDPOINT";
 const ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT";
+const SCHEMES: &str = "give a URL that starts with http:// or https://";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -42,6 +43,14 @@ pub struct Settings {
 }
 
 impl Protocol {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::OtlpHttp => "http/protobuf",
+            Self::OtlpGrpc => "grpc",
+            Self::Pyroscope => "connect",
+        }
+    }
+
     const fn path(self) -> &'static str {
         match self {
             Self::OtlpHttp => "/v1development/profiles",
@@ -71,6 +80,9 @@ impl Settings {
                 Self::new(Protocol::Pyroscope, url, false, args, environment)
                     .context("--push-pyroscope")?,
             );
+        }
+        if all.is_empty() && args.push_otlp.is_none() && args.describes_a_backend() {
+            tracing::warn!("nothing is pushed without --push-otlp or --push-pyroscope");
         }
         // Of two backends on different hosts, only Pyroscope gets the token. OTLP has its headers.
         if let Some((path, origin)) =
@@ -111,10 +123,10 @@ impl Settings {
         args: &PushArgs,
         environment: Environment,
     ) -> Result<Self> {
-        const FORM: &str = "give a URL that starts with http:// or https://; in a password, write / @ ? # as %2F %40 %3F %23";
+        const FORM: &str = "the URL is not valid; check its host and port, and in a password write / @ ? # as %2F %40 %3F %23";
+        let scheme = url.trim().split_once("://").map(|it| it.0.to_ascii_lowercase());
+        let scheme = scheme.filter(|it| ["http", "https"].contains(&&**it)).context(SCHEMES)?;
         let given = url.trim().parse::<Uri>().ok().context(FORM)?;
-        let scheme =
-            given.scheme_str().filter(|it| ["http", "https"].contains(it)).context(FORM)?;
         let authority = given.authority().context(FORM)?.as_str();
         let (credentials, host) =
             authority.rsplit_once('@').map_or((None, authority), |it| (Some(it.0), it.1));
@@ -184,13 +196,16 @@ impl Settings {
         };
         let (name, mut url) = given.or_else(|| setting("ENDPOINT")).unwrap_or_else(default);
         if is_grpc && !url.contains("://") {
-            let is_insecure =
-                setting("INSECURE").is_some_and(|(_, it)| it.eq_ignore_ascii_case("true"));
+            let is_insecure = setting("INSECURE").is_some_and(variables::is_true);
             url.insert_str(0, if is_insecure { "http://" } else { "https://" });
         }
         ensure!(
             !url.starts_with("grpc:"),
             "{name}: give an http:// or https:// URL, and --push-otlp-protocol grpc"
+        );
+        ensure!(
+            url.contains("://") || name != "--push-otlp",
+            "{name}: {SCHEMES}; COLLECTOR_PUSH_OTLP may also be true or false"
         );
         let is_whole = name == PROFILES_ENDPOINT && !is_grpc;
         let mut settings = Self::new(protocol, &url, is_whole, args, environment).context(name)?;
@@ -318,6 +333,10 @@ mod tests {
         for (url, variables, named) in [
             ("me:secret@a:1", "", "--push-otlp"),
             ("http://me:secret/x@a", "", "%2F"),
+            ("ture", "", "true or false"),
+            ("ftp://secret", "", "starts with http://"),
+            ("http://me:secret@a:99999", "", "host and port"),
+            ("http://a:4x18", "", "host and port"),
             ("grpc://secret", "", "--push-otlp-protocol"),
             ("http://a", "HEADERS=secret", "_HEADERS"),
             ("http://a", "HEADERS=a=secret%0A", "_HEADERS"),

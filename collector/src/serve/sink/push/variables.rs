@@ -26,6 +26,14 @@ pub fn exporter(environment: Environment, setting: &str) -> Option<(String, Stri
     names.into_iter().find_map(|name| get(environment, &name).map(|value| (name, value)))
 }
 
+/// By the specification, any other word is false too, with a warning.
+pub fn is_true((name, value): (String, String)) -> bool {
+    value.to_ascii_lowercase().parse().unwrap_or_else(|_| {
+        tracing::warn!("{name} is neither true nor false, and counts as false");
+        false
+    })
+}
+
 /// `a=1,b=2%2C3`.
 pub fn pairs(name: &str, text: &str) -> Result<Vec<(String, String)>> {
     let decode =
