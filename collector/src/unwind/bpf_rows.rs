@@ -37,8 +37,8 @@ pub struct Rows {
     map: BpfMap<PartKey, RowPart>,
     /// By content, so that all processes and copies of one build share their rows.
     modules: HashMap<u64, Numbered>,
-    /// The keys of each loaded region.
-    regions: LruCache<Region, Vec<PartKey>>,
+    /// The keys of each loaded region. A `Vec` collected from the parts would keep their kilobytes.
+    regions: LruCache<Region, Box<[PartKey]>>,
     wanted: IndexMap<Region, Arc<Module>>,
     parts: usize,
     last_number: u32,
@@ -118,7 +118,7 @@ impl Rows {
         // Backwards, so that a page's first part appears when the rest of it is there.
         let written = parts.iter().rev().all(|(key, part)| self.map.insert(key, part).is_ok());
         self.parts += parts.len();
-        let keys: Vec<_> = parts.into_iter().map(|(key, _)| key).collect();
+        let keys: Box<[_]> = parts.iter().map(|(key, _)| *key).collect();
         if written { drop(self.regions.put((number, region), keys)) } else { self.remove(&keys) }
     }
 
