@@ -53,6 +53,7 @@ struct Table {
     /// Set if it came from the running kernel: the modules that were loaded then.
     module_layout: Option<String>,
     read_at: Instant,
+    used_at: Instant,
 }
 
 pub struct Kernel {
@@ -113,6 +114,7 @@ impl Kernel {
                 slide,
                 module_layout: None,
                 read_at: Instant::now(),
+                used_at: Instant::now(),
             })));
         }
         if let Some(path) = &paths.vmlinux {
@@ -156,6 +158,7 @@ impl Kernel {
                 symbols,
                 module_layout,
                 read_at: Instant::now(),
+                used_at: Instant::now(),
             })
         };
         let running = || {
@@ -184,16 +187,21 @@ impl Kernel {
 
     fn with_table<T>(&self, look: impl FnOnce(&Table) -> T) -> Result<T, Missing> {
         let mut table = lock(&self.table);
-        table.get_or_insert_with(|| self.read_table()).as_ref().map(look).map_err(Clone::clone)
+        let table = table.get_or_insert_with(|| self.read_table());
+        let table = table.as_mut().map_err(|missing| missing.clone())?;
+        table.used_at = Instant::now();
+        Ok(look(table))
     }
 
     /// Forgets the symbols if they were hidden, if modules came or went since they were read, or
-    /// if they are old and lack one of `wanted`, as after a missed event.
+    /// if they are old and lack one of `wanted`, as after a missed event. Where the kernel gives
+    /// names itself, it also forgets those that are idle.
     pub fn refresh(&self, wanted: &[u64]) {
         let is_stale = |table: &mut Result<Table, Missing>| {
             let Ok(table) = table else { return true };
             let is_unknown = |address: &u64| table.symbols.at(*address, SymbolKind::Code).is_none();
             table.module_layout != Some(running_kernel::module_layout(&self.proc_root))
+                || self.lookup.get().is_some() && table.used_at.elapsed() > REREAD_AFTER
                 || table.read_at.elapsed() > REREAD_AFTER && wanted.iter().any(is_unknown)
         };
         lock(&self.table).take_if(|table| self.is_live && is_stale(table));
@@ -287,7 +295,9 @@ impl Kernel {
             };
             holds.then(|| symbol.moved_by(table.slide))
         };
-        self.with_table(look).ok()?
+        let symbol = self.with_table(look).ok()??;
+        lookup.inspect(|lookup| lookup.remember(&symbol));
+        Some(symbol)
     }
 
     fn image_symbol_at(&self, address: u64, kind: SymbolKind) -> Option<KernelSymbol> {
@@ -333,5 +343,33 @@ impl Kernel {
     pub(super) fn reference(&self) -> Option<(String, u64)> {
         let found = || Some(("_stext".to_owned(), self.address_in_table("_stext")?));
         self.identity.reference.clone().or_else(found)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_idle_list_goes_and_its_answers_stay() {
+        const TEXT: u64 = 0xffff_ffff_8100_0000;
+        let proc = tempfile::tempdir().unwrap();
+        let list = "ffffffff81000000 T _stext\nffffffff81000100 T __sched_text_start\n\
+            ffffffff81000100 t __schedule\nffffffff81000200 T schedule\nffffffff81000300 T _etext\n";
+        std::fs::write(proc.path().join("kallsyms"), list).unwrap();
+        let kernel = Kernel::live(proc.path().into(), &Arc::default());
+        assert!(kernel.ask_with(Box::new(|address| match address - TEXT {
+            offset @ ..0x100 => Some(format!("_stext+{offset:#x}/0x100")),
+            offset => Some(format!("__sched_text_start+{:#x}/0x100", offset - 0x100)),
+        })));
+        let name = |offset| kernel.symbol_at(TEXT + offset, SymbolKind::Code, None).unwrap().name;
+        let has_list = || lock(&kernel.table).is_some();
+        assert_eq!(name(0x110), "__schedule");
+        kernel.refresh(&[]);
+        assert!(has_list());
+        lock(&kernel.table).iter_mut().flatten().for_each(|it| it.used_at -= 2 * REREAD_AFTER);
+        kernel.refresh(&[]);
+        assert_eq!(name(0x1f0), "__schedule");
+        assert!(!has_list());
     }
 }

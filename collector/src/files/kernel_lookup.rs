@@ -13,6 +13,8 @@ pub(crate) type KernelNamer = Box<dyn FnMut(u64) -> Option<String> + Send>;
 
 /// The list starts with the variables of each CPU, and then the code.
 const HEAD_BYTES: u64 = 48 << 10;
+/// Only the first function of a section is in doubt, and few of those run.
+const MAX_LISTED: usize = 64;
 /// The system calls with no arguments. On x86-64 each has three names for one address.
 const ALIASED_CALLS: &str = "fork getegid geteuid getgid getpgrp getpid getppid gettid getuid \
     inotify_init munlockall ni_syscall pause restart_syscall rt_sigreturn sched_yield setsid sync \
@@ -20,6 +22,8 @@ const ALIASED_CALLS: &str = "fork getegid geteuid getgid getpgrp getpid getppid 
 
 pub(super) struct KernelLookup {
     namer: Mutex<KernelNamer>,
+    /// What the list said of doubtful addresses, so that the list need not be kept.
+    listed: Mutex<Vec<KernelSymbol>>,
     /// The address of `_stext`.
     pub text_start: u64,
 }
@@ -36,13 +40,25 @@ impl KernelLookup {
     pub fn new(mut namer: KernelNamer, proc_root: &Path) -> Option<Self> {
         let head = open_regular(&proc_root.join("kallsyms")).ok()?.take(HEAD_BYTES);
         let text_start = Kallsyms::read(head).ok()?.address_of("_stext")?;
-        namer(text_start)?.contains("+0x0/").then(|| Self { namer: namer.into(), text_start })
+        let works = namer(text_start)?.contains("+0x0/");
+        works.then(|| Self { namer: namer.into(), listed: Mutex::default(), text_start })
     }
 
     pub fn symbol_at(&self, address: u64) -> Answer {
-        lock(&self.namer)(address)
-            .and_then(|text| parse(&text, address))
-            .unwrap_or(Answer::SeeTheList)
+        let listed = || {
+            let symbols = lock(&self.listed);
+            symbols.iter().find(|it| it.addresses.contains(&address)).cloned().map(Answer::Symbol)
+        };
+        let text = lock(&self.namer)(address);
+        text.and_then(|text| parse(&text, address)).or_else(listed).unwrap_or(Answer::SeeTheList)
+    }
+
+    /// Not the code of modules and BPF programs, whose addresses go to other code.
+    pub fn remember(&self, symbol: &KernelSymbol) {
+        let mut listed = lock(&self.listed);
+        if symbol.owner.is_none() && listed.len() < MAX_LISTED {
+            listed.push(symbol.clone());
+        }
     }
 }
 
