@@ -195,7 +195,7 @@ impl Kernel {
 
     /// Forgets the symbols if they were hidden, if modules came or went since they were read, or
     /// if they are old and lack one of `wanted`, as after a missed event. Where the kernel gives
-    /// names itself, it also forgets those that are idle.
+    /// names itself, it also forgets a list that was not used for a minute.
     pub fn refresh(&self, wanted: &[u64]) {
         let is_stale = |table: &mut Result<Table, Missing>| {
             let Ok(table) = table else { return true };
@@ -364,10 +364,15 @@ mod tests {
         })));
         let name = |offset| kernel.symbol_at(TEXT + offset, SymbolKind::Code, None).unwrap().name;
         let has_list = || lock(&kernel.table).is_some();
+        let age = || {
+            lock(&kernel.table).iter_mut().flatten().for_each(|it| it.used_at -= 2 * REREAD_AFTER);
+        };
         assert_eq!(name(0x110), "__schedule");
+        age();
+        assert_eq!(kernel.address_of("schedule"), Some(TEXT + 0x200));
         kernel.refresh(&[]);
         assert!(has_list());
-        lock(&kernel.table).iter_mut().flatten().for_each(|it| it.used_at -= 2 * REREAD_AFTER);
+        age();
         kernel.refresh(&[]);
         assert_eq!(name(0x1f0), "__schedule");
         assert!(!has_list());

@@ -53,7 +53,7 @@ impl KernelLookup {
         text.and_then(|text| parse(&text, address)).or_else(listed).unwrap_or(Answer::SeeTheList)
     }
 
-    /// Not the code of modules and BPF programs, whose addresses go to other code.
+    /// Skips modules and BPF programs, whose addresses are reused.
     pub fn remember(&self, symbol: &KernelSymbol) {
         let mut listed = lock(&self.listed);
         if symbol.owner.is_none() && listed.len() < MAX_LISTED {
@@ -103,6 +103,18 @@ fn is_bpf(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn remembers_only_the_kernels_own_code() {
+        let namer = Mutex::new(Box::new(|_| None) as KernelNamer);
+        let lookup = KernelLookup { namer, listed: Mutex::default(), text_start: 0 };
+        let own = KernelSymbol { name: "f".into(), addresses: 0..9, owner: None };
+        lookup.remember(&KernelSymbol { owner: Some("[ext4]".into()), ..own.clone() });
+        assert_eq!(lookup.symbol_at(1), Answer::SeeTheList);
+        lookup.remember(&own);
+        assert_eq!(lookup.symbol_at(1), Answer::Symbol(own));
+        assert_eq!(lookup.symbol_at(9), Answer::SeeTheList);
+    }
 
     #[test]
     fn reads_what_the_kernel_prints() {

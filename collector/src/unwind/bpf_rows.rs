@@ -37,7 +37,7 @@ pub struct Rows {
     map: BpfMap<PartKey, RowPart>,
     /// By content, so that all processes and copies of one build share their rows.
     modules: HashMap<u64, Numbered>,
-    /// The keys of each loaded region. A `Vec` collected from the parts would keep their kilobytes.
+    /// The keys of each loaded region. Boxed, since a `Vec` can reuse the parts' buffer: 1 KiB a key.
     regions: LruCache<Region, Box<[PartKey]>>,
     wanted: IndexMap<Region, Arc<Module>>,
     parts: usize,
