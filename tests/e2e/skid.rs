@@ -151,8 +151,10 @@ fn a_frameless_leaf_gets_its_caller_back_on_a_clock() {
     let folder = tempfile::tempdir().unwrap();
     let program =
         build_c("known_calls.c", &folder.path().join("work"), &["-fno-omit-frame-pointer"]);
+    // A call through a pointer is guessed only from a function that has a sample, and `read_key`
+    // gets as few as four a second.
     let profile =
-        record(["-e", "cpu-clock:p", "--unwind", "fp", program.to_str().unwrap(), "0.5"]).profile;
+        record(["-e", "cpu-clock:p", "--unwind", "fp", program.to_str().unwrap(), "5"]).profile;
     assert_eq!(profile.events[0].outside_top_frame, None);
     for path in [
         ["main", "parse", "next_token"],
