@@ -1,5 +1,5 @@
 /* One long task and a row of short ones take turns to run. Prints the CPU seconds of each side.
- * Usage: relay forks|threads SECONDS MICROSECONDS_A_TURN */
+ * Usage: relay forks|threads SECONDS MEAN_MICROSECONDS_A_TURN */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -49,9 +49,15 @@ static void in_child(void) {
 int main(int argc, char **argv) {
     if (argc != 4) return 2;
     void (*start_short)(void) = strcmp(argv[1], "forks") ? in_thread : in_child;
-    turn_ns = atol(argv[3]) * 1000;
+    long mean_ns = atol(argv[3]) * 1000;
     used = mmap(0, sizeof *used, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    while (used->in_long + used->in_short < atof(argv[2]) * 1e9) long_turn(), start_short();
+    srand48(1);
+    while (used->in_long + used->in_short < atof(argv[2]) * 1e9) {
+        /* Turns of one length can fall in step with the samples, which then favour one side. */
+        turn_ns = mean_ns * (0.5 + drand48());
+        long_turn();
+        start_short();
+    }
     printf("%f %f\n", used->in_long / 1e9, used->in_short / 1e9);
     return 0;
 }
