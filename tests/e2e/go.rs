@@ -22,6 +22,9 @@ fn assert_leads(profile: &Profile, inner: &str, outer: &[&str]) {
         outer.iter().all(|wanted| callers.any(|name| name == *wanted))
             && stack.unwind.as_deref() == Some("whole")
     };
+    // The first few samples across a switch are copies, which end there.
+    let samples = profile.samples(|stack| stack.has(inner));
+    assert!(samples >= 100, "{samples} samples in {inner} are too few for a share");
     let share = profile.percent_of(|stack| stack.has(inner), leads);
     let wrong = profile.stacks.iter().find(|stack| stack.has(inner) && !leads(stack));
     assert!(

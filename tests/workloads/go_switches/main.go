@@ -4,11 +4,15 @@ package main
 import (
 	"os"
 	"runtime"
+	"sync"
 	"syscall"
 )
 
 var sink uint64 = 7
 var kept [64][]*uint64
+var list *link
+
+type link struct{ next *link }
 
 //go:noinline
 func frameless(x uint64) uint64 {
@@ -50,9 +54,37 @@ func allocating() {
 	}
 }
 
+// The list gives each collection much to mark.
+//
+//go:noinline
+func collecting() {
+	if list == nil {
+		for i := 0; i < 100_000; i++ {
+			list = &link{list}
+		}
+	}
+	runtime.GC()
+}
+
+var profiling sync.Once
+
+// Go's profiler walks the stack in its handler. The handlers of other signals are too short to sample.
+//
 //go:noinline
 func signalling() {
-	syscall.Tgkill(syscall.Getpid(), syscall.Gettid(), syscall.SIGURG)
+	profiling.Do(func() { runtime.SetCPUProfileRate(1) })
+	signalFrom(20)
+}
+
+//go:noinline
+func signalFrom(depth int) {
+	if depth > 0 {
+		signalFrom(depth - 1)
+		return
+	}
+	for _, signal := range []syscall.Signal{syscall.SIGURG, syscall.SIGPROF} {
+		syscall.Tgkill(syscall.Getpid(), syscall.Gettid(), signal)
+	}
 }
 
 func cpuTime() int64 {
@@ -61,7 +93,7 @@ func cpuTime() int64 {
 	return usage.Utime.Nano() + usage.Stime.Nano()
 }
 
-var phases = []func(){computing, growing, allocating, signalling}
+var phases = []func(){computing, growing, allocating, collecting, signalling}
 
 func main() {
 	runtime.GOMAXPROCS(1)
