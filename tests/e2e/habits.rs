@@ -118,6 +118,8 @@ fn quitting_less_with_ctrl_c_does_not_print_the_report_again() {
     let folder = tempdir().unwrap();
     let mut terminal = Terminal::start(report_in(&folder).env("LESS", "KX"), 80, 12);
     terminal.wait_for(&["Profile of in.folded", "\n:"]);
+    // less misses a Ctrl-C that comes between its prompt and its wait for a key.
+    terminal.wait_for_child_to_sleep();
     terminal.press("\x03");
     assert!(terminal.finish().success());
     assert!(terminal.text().contains("Profile of in.folded"), "{}", terminal.text());

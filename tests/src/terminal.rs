@@ -1,6 +1,6 @@
 //! A program in a pseudo-terminal, and the screen that a terminal would show.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
@@ -86,6 +86,18 @@ impl Terminal {
                 return text;
             }
             assert!((has_read || !has_ended) && Instant::now() < deadline, "the screen:\n{text}");
+        }
+    }
+
+    /// Waits until the program's one child sleeps.
+    #[track_caller]
+    pub fn wait_for_child_to_sleep(&self) {
+        let (pid, deadline) = (self.process.0.id(), Instant::now() + PATIENCE);
+        let child = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
+        let status = format!("/proc/{}/status", child.trim());
+        while !fs::read_to_string(&status).unwrap().contains("State:\tS") {
+            assert!(Instant::now() < deadline, "it does not sleep:\n{}", self.text());
+            std::thread::sleep(Duration::from_millis(20));
         }
     }
 
