@@ -190,7 +190,8 @@ fn paths_by_perf(data: &Path, comm: &str) -> HashMap<CallPath, f64> {
     }))
 }
 
-/// Both profilers watch the same run, so only their sampling differs.
+/// Both profilers watch the same run, so only their sampling differs. A workload's rounds must
+/// vary in length, or they can keep step with one of the two.
 fn assert_agrees_with_perf(command: &[&str]) {
     let folder = tempdir().unwrap();
     let data = folder.path().join("perf.data");
@@ -254,8 +255,11 @@ fn python_agrees_with_perf() {
         has_program("perf") && Path::new("/usr/bin/python3").exists(),
         "needs perf and python3"
     );
-    let script = "import json, re, time
-while time.process_time() < 2: sorted(re.findall(r'\\d+', json.dumps([{'n': n * 7919} for n in range(300)])))";
+    let script = "import json, random, re, time
+random.seed(1)
+while time.process_time() < 2:
+    rows = [{'n': n * 7919} for n in range(random.randrange(100, 900))]
+    sorted(re.findall(r'\\d+', json.dumps(rows)))";
     assert_agrees_with_perf(&["/usr/bin/python3", "-c", script]);
 }
 
@@ -273,7 +277,7 @@ fn sqlite_agrees_with_perf() {
 fn perl_agrees_with_perf() {
     require!(root);
     require!(has_program("perf") && has_program("perl"), "needs perf and perl");
-    let script = r"while ((times)[0] < 2) { my %h = map { $_ * 7919 => 1 } 1..3000; my $s = join ',', sort keys %h; $s =~ s/(\d)\1/x/g }";
+    let script = r"srand 1; while ((times)[0] < 2) { my %h = map { $_ * 7919 => 1 } 1..1000 + rand 4000; my $s = join ',', sort keys %h; $s =~ s/(\d)\1/x/g }";
     assert_agrees_with_perf(&["perl", "-e", script]);
 }
 
