@@ -50,7 +50,10 @@ fn samples_have_the_chain_that_v8_reports() {
     for node in nodes() {
         let truth = truth(&node);
         for flags in TIERS {
-            let profile = node.record(flags, "known.js 2");
+            // Code that moves before it has been read is unknown. Such samples come in bursts,
+            // which a longer run evens out.
+            let is_stressed = flags.contains("compaction");
+            let profile = node.record(flags, if is_stressed { "known.js 6" } else { "known.js 2" });
             // Under stress, most samples are the collector's own.
             let counts = |it: &Stack| is_at_work(it) && !it.has("v8::internal::Heap::MarkCompact");
             let is_right =
@@ -62,8 +65,6 @@ fn samples_have_the_chain_that_v8_reports() {
             println!("{program} {flags}: of {samples}, {right:.2}% true, {wrong:.3}% false calls");
             let untrue = profile.stacks.iter().filter(|it| counts(it) && !is_right(it));
             let untrue: Vec<_> = untrue.map(|it| (it.functions(), chain(it))).take(3).collect();
-            // Code that moves before it has been read is unknown.
-            let is_stressed = flags.contains("compaction");
             let mut least = if is_stressed { 90.0 } else { 99.0 };
             let is_maglev = flags.starts_with("--maglev");
             if is_maglev && node.is(r"22\.[0-8]") {
@@ -92,7 +93,8 @@ fn samples_have_the_chain_that_v8_reports() {
             {
                 assert!(profile.samples(|it| runs(it, name)) > 0, "{name}");
             }
-            assert!(profile.percent_of(|it| it.has("work_in_c"), |it| runs(it, "inC")) > 95.0);
+            let from_script = profile.percent_of(|it| it.has("work_in_c"), |it| runs(it, "inC"));
+            assert!(from_script > 95.0, "{from_script:.1}% of the add-on's work has its caller");
             assert!(
                 profile.percent_of(|it| runs(it, "calledBack"), |it| it.has("call_back")) > 99.0
             );

@@ -8,7 +8,7 @@ int napi_create_function(handle env, const char *name, size_t length, handle (*)
 int napi_set_named_property(handle env, handle object, const char *name, handle value);
 
 __attribute__((noinline)) static void work_in_c(void) {
-    for (volatile int round = 0; round < 5000; round++) {
+    for (volatile int round = 0; round < 15000; round++) {
     }
 }
 
