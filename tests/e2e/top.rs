@@ -208,11 +208,12 @@ fn waits_are_shown_by_the_call_that_waits_and_wall_time_is_saved_as_such() {
     let folder = tempdir().unwrap();
     let program = build_c("waits.c", &folder.path().join("waits"), &["-pthread"]);
     let workload = Background::start(Command::new(program).args(["mixed", "300"]));
-    for (flag, keys) in [("--off-cpu", ""), ("--wall", "e")] {
+    // The first screen can cover less than a round, and so lack `compute`.
+    for (flag, first, keys) in [("--off-cpu", "", ""), ("--wall", "compute", "e")] {
         let mut command = collector();
         command.args(["top", flag, "-p", &workload.pid().to_string()]).current_dir(&folder);
         let mut terminal = Terminal::start(&mut command, 120, 50);
-        terminal.wait_for(&["Callers of"]);
+        terminal.wait_for(&["Callers of", first]);
         terminal.press(keys);
         terminal.wait_for(&["threads waiting", "% read_pipe", "% take_lock", "% nap"]);
         let screen = terminal.wait_for(&["Callers of pthread_cond_wait", "wait_for_work [idle]"]);
